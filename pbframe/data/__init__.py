@@ -1,0 +1,1 @@
+"""Cells, Pseudobulk and the lazy aggregation plan."""

@@ -1,0 +1,1 @@
+"""Formulas, model matrices, estimability and contrasts. Nothing here sees counts."""

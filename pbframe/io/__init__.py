@@ -1,0 +1,1 @@
+"""One file for each format, each yielding metadata and blocks of counts."""

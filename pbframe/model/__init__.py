@@ -1,0 +1,1 @@
+"""The design spec, the steps for one stratum, the fit and its diagnostics."""

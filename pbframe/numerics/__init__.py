@@ -1,0 +1,1 @@
+"""Arrays in, frozen records out. All numba lives here, and no polars."""

@@ -1,0 +1,59 @@
+"""Compile kernels with numba, cached under a key that covers every kernel source."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from pbframe.tasks import on_terminal
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba would notice a change in a kernel's own file only, and run stale code for its callees.
+_SOURCES = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()[:12]
+
+# Enough freedom to vectorise. Full fastmath would also assume that NaN and infinity never occur.
+_FLOAT_FLAGS = {"contract", "nsz"}
+
+
+def _compile(function: Function, **options: Any) -> Any:
+    return numba.njit(nogil=True, error_model="numpy", fastmath=_FLOAT_FLAGS, no_cfunc_wrapper=True, **options)(function)
+
+
+def kernel(function: Function) -> Function:
+    """A compiled function that Python calls. It releases the GIL."""
+    function.__qualname__ += f"_{_SOURCES}"
+    compiled = _compile(function)
+    with suppress(RuntimeError):  # no writable folder: compile in each process
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def device(function: Function) -> Function:
+    """A compiled function that only kernels call."""
+    return cast(Function, _compile(function, no_cpython_wrapper=True))
+
+
+def inlined(function: Function) -> Function:
+    """A scalar function that kernels call in loops which must vectorise."""
+    return cast(Function, _compile(function, no_cpython_wrapper=True, forceinline=True))
+
+
+class _CompileNotice(event.Listener):
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and on_terminal() and started.data["dispatcher"].py_func.__module__.startswith("pbframe."):
+            self.said = True
+            print("pbframe is compiling its kernels. They are cached, so later runs start at once.", file=sys.stderr)
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

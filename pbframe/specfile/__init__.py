@@ -1,0 +1,1 @@
+"""Spec files: their schema, running them, and provenance."""
