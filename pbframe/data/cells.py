@@ -1,0 +1,178 @@
+"""Cell-level counts, which stay in their sources, and the table that describes the cells."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.data.aggregation import Plan
+from pbframe.data.cell_table import join_cells, metadata_keys, stack_cells
+from pbframe.data.display import Summary
+from pbframe.data.expressions import add_columns, keep_mask
+from pbframe.data.genes import named_by, share_genes
+from pbframe.data.grouping import CELL_TABLE, group_cells
+from pbframe.data.joins import JoinKeys, Lookup, read_joined, read_lookup
+from pbframe.data.profiles import Account, Keys, key_names
+from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.blocks import Source
+from pbframe.io.cell_tables import TableRequest
+from pbframe.io.files import named_sources, stamp
+from pbframe.io.sources import open_source
+from pbframe.io.tables import TableOptions
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cells:
+    """Cells and their metadata. Made by `scan_cells`. No verb reads a count."""
+
+    _table: pl.DataFrame
+    _rows: np.ndarray  # each cell's position among the cells of all sources
+    _plan: Plan  # with no cell assigned yet
+    _account: Account
+    sources: tuple[Path, ...]
+    """Every file or folder that was read."""
+
+    @property
+    def metadata(self) -> pl.LazyFrame:
+        """A row for each cell."""
+        return self._table.lazy()
+
+    @property
+    def genes(self) -> pl.DataFrame:
+        """`gene` and its annotation."""
+        return self._plan.genes.clone()
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self._account.notices
+
+    def filter(self, *predicates: Any, **equals: Any) -> "Cells":
+        """Keep the cells whose metadata passes."""
+        mask, notices = keep_mask(self._table, predicates, equals, CELL_TABLE)
+        lost = pl.DataFrame({"n_cells": [len(mask) - int(mask.sum())]}).filter(pl.col("n_cells") > 0)
+        account = self._account.noting(notices).dropping(lost, "filter on cells")
+        return replace(self, _table=self._table.filter(mask), _rows=self._rows[mask.to_numpy()], _account=account)
+
+    def with_columns(self, *expressions: Any, **named: Any) -> "Cells":
+        """Add or change columns of the metadata."""
+        table, notices = add_columns(self._table, expressions, named, CELL_TABLE)
+        return replace(self, _table=table, _account=self._account.noting(notices))
+
+    def join(
+        self,
+        table: Any,
+        on: JoinKeys,
+        *,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        sheet: str | None = None,
+    ) -> "Cells":
+        """Add the columns of a frame or file that has one row for each value of `on`."""
+        return self._join(*read_joined(table, on, TableOptions(encoding, decimal, sheet)))
+
+    def pseudobulk(
+        self, sample: Keys, by: Keys = None, min_cells: int = 10, agg: Mapping[str, pl.Expr] | None = None
+    ) -> Pseudobulk:
+        """Plan one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
+
+        Every column that is constant within profiles travels with them. `agg` summarises others.
+        """
+        keys = key_names(sample, "sample"), key_names(by, "by")
+        grouping = group_cells(self._table, *keys, min_cells, agg or {}, self._account)
+        ends = np.cumsum([len(codes) for codes in self._plan.codes])
+        codes = np.full(ends[-1], -1, np.int32)
+        codes[self._rows] = grouping.codes
+        plan = replace(self._plan, codes=np.split(codes, ends[:-1]), profiles=grouping.profiles.table.height)
+        return Pseudobulk(grouping.profiles, plan, grouping.account, self.sources)
+
+    def _join(self, lookup: Lookup, pairs: Mapping[str, str]) -> "Cells":
+        barcodes = {"barcode", *(source.barcode for source in self._plan.sources)}
+        joined = join_cells(self._table, lookup, pairs, barcodes)
+        sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
+        return replace(self, _table=joined.frame, _account=self._account.noting(joined.notices), sources=sources)
+
+    def _summary(self) -> Summary:
+        extent = f"{counted(self._table.height, 'cell')} by {counted(self.genes.height, 'gene')}"
+        origin = listing((source.label for source in self._plan.sources), 3)
+        return Summary(f"Cells: {extent}, from {origin}", self._table, self.notices)
+
+    def __repr__(self) -> str:
+        return self._summary().text()
+
+    def _repr_html_(self) -> str:
+        return self._summary().html()
+
+
+def scan_cells(
+    counts: Any,
+    cells: Any = None,
+    *,
+    layer: str | None = None,
+    gene_names: str | None = None,
+    fractional: bool = False,
+    cell: str | None = None,
+    gene: str | None = None,
+    count: str | None = None,
+    metadata: Keys = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Cells:
+    """List the cells and genes of cell-level counts, and leave the counts where they are.
+
+    Args:
+        counts: A path (h5ad, zarr, 10x folder or h5, parquet, CSV), an AnnData or a frame; or a list or a
+            `{name: source}` dict of them, whose cells then have a `source` and a `barcode`.
+        cells: A frame or a path with metadata, joined by barcode.
+        layer: The layer that holds the counts. `"raw"` is `raw.X`.
+        gene_names: The annotation column that names the genes.
+        fractional: Accept estimated counts, which need not be whole numbers.
+        cell: The column of a table that names the cells.
+        gene: The column of a table that names the genes.
+        count: The column of counts in a long table.
+        metadata: In a table with a column for each gene, the numeric columns that are not genes.
+        encoding: That of text files, if not UTF-8.
+        decimal: `"."` or `","`, where a text file does not show which.
+        sheet: The sheet of a workbook that holds `cells`.
+    """
+    options, lookup = TableOptions(encoding, decimal), None
+    if cells is not None:
+        keys = ["source", "barcode", "cell", *([cell] if cell else [])]
+        lookup = read_lookup(cells, "the cell metadata", replace(options, sheet=sheet), keys, "barcode")
+    described = {*key_names(metadata, "metadata"), *(lookup.frame.columns if lookup else ())}
+    request = TableRequest(options, cell, gene, count, described, fractional)
+    several = isinstance(counts, list | tuple | Mapping)
+    named = named_sources(counts) if several else {"the counts": counts}
+    sources = {name: open_source(source, name, layer, request) for name, source in named.items()}
+    if several:
+        sources = {
+            name: replace(s, label=s.label if name in s.label else f"{name} ({s.label})") for name, s in sources.items()
+        }
+    first = next(iter(sources.values()))
+    table, notices = stack_cells(sources) if several else (first.cells, [])
+    if not table.height:
+        raise PbframeError(f"There are no cells in {first.label}. Check the file.")
+    plan, account = _plan(sources, gene_names, fractional)
+    scanned = Cells(table, np.arange(table.height), plan, account.noting(notices), tuple(plan.stamps))
+    return scanned._join(lookup, metadata_keys(table, first.barcode, lookup, several)) if lookup else scanned
+
+
+def _plan(sources: Mapping[str, Source], gene_names: str | None, fractional: bool) -> tuple[Plan, Account]:
+    tables, notices = {}, []
+    for name, source in sources.items():
+        genes = source.genes if source.features is None else source.genes.filter(source.features)
+        tables[name], renamed = named_by(genes, gene_names, source.label)
+        notices += [*source.notices, *renamed]
+    shared = share_genes(tables, frozenset(name for name, source in sources.items() if source.open_ended))
+    places = []
+    for source, found in zip(sources.values(), shared.places, strict=True):
+        places.append(np.full(source.genes.height, -1, np.int32))
+        places[-1][slice(None) if source.features is None else source.features] = found
+    unassigned = [np.full(source.cells.height, -1, np.int32) for source in sources.values()]
+    stamps = {path: stamp(path) for source in sources.values() for path in source.paths}
+    plan = Plan(list(sources.values()), unassigned, places, 0, shared.genes, fractional, stamps)
+    return plan, shared.account.noting(notices)

@@ -1,0 +1,188 @@
+"""Bring sample-level counts of every shape to one form: a row of counts beside each row of metadata."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.data.genes import distinct_names, share_genes
+from pbframe.data.joins import Lookup, join, require_distinct
+from pbframe.data.long import spread
+from pbframe.data.matching import Match, account_for, best_match
+from pbframe.data.profiles import Account
+from pbframe.data.sums import Sums
+from pbframe.errors import PbframeError, listing, unknown
+from pbframe.io.counts import require_room
+from pbframe.io.grid import Table, as_text
+from pbframe.io.layout import LongColumns, find_column, headed, lacks_header, long_columns
+from pbframe.io.tables import TableOptions, open_table
+from pbframe.io.wide import GENE_HEADER, Counted, genes_in_columns, genes_in_rows, without_row_numbers
+
+LAYOUTS = ("genes_in_rows", "samples_in_rows", "long")
+_SAMPLE_COLUMNS = ("sample", "sample_id", "sample_name", "samples")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `read_pseudobulk` that say how to understand the counts."""
+
+    samples: Lookup | None
+    sample: tuple[str, ...]
+    by: tuple[str, ...]
+    fractional: bool
+    layout: str | None
+    gene: str | None
+    count: str | None
+    metadata: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if self.layout is not None and self.layout not in LAYOUTS:
+            raise unknown("layout", self.layout, LAYOUTS)
+
+
+@dataclass(frozen=True)
+class Libraries:
+    """Counts as they were given, before those that share their keys are summed."""
+
+    table: pl.DataFrame
+    names: tuple[str, ...]  # the columns that identify a sample unless the user names others
+    sums: Sums
+    account: Account
+    varying: Mapping[str, list[str]] = field(default_factory=dict)
+
+
+def from_table(table: Table, request: Request) -> Libraries:
+    if len(table.names) < 2 or not table.height:
+        raise PbframeError(
+            f"{table.label} holds no counts: it has {table.height:,} rows under the header {listing(table.names)}. "
+            "It needs names and counts, separated by tabs, commas or semicolons."
+        )
+    table = without_row_numbers(table)
+    if request.layout in (None, "long"):
+        columns = long_columns(table, request.gene, request.count, required=request.layout == "long")
+        if columns:
+            return _from_long(table, columns, request)
+    match = best_match(request.samples.frame, table.names) if request.samples else None
+    if _samples_are_rows(table, request, match):
+        return _from_samples_in_rows(table, request)
+    if lacks_header(table) and request.layout is None and not (match and match.found >= len(table.names) - 1):
+        table, match = headed(table, table.label.split(".")[0]), None
+    row_of = {name: row for name, row in zip(table.names, match.rows, strict=True) if row is not None} if match else {}
+    if match and request.samples and match.found == len(row_of):
+        table = _in_order_of(table, row_of, request.samples.frame[match.column])
+    return _described(genes_in_rows(table, request.gene, row_of, request.fractional), table.label, request)
+
+
+def _in_order_of(table: Table, row_of: Mapping[str, int], names: pl.Series) -> Table:
+    """Put the columns in the order that the profiles usually take, which saves a second copy of the counts."""
+    rank = names.arg_sort().arg_sort().to_list()
+    place = [rank[row_of[name]] if name in row_of else -1 for name in table.names]
+    return table.pick(sorted(range(len(place)), key=place.__getitem__))
+
+
+def _samples_are_rows(table: Table, request: Request, across: Match | None) -> bool:
+    if request.layout or request.gene:
+        return request.layout == "samples_in_rows"
+    first = table.names[0]
+    if GENE_HEADER.fullmatch(first) and first not in request.sample:
+        return False
+    if request.samples and across:
+        down = best_match(request.samples.frame, table.text(0).fill_null("").to_list()).found / table.height
+        share = across.found / (len(table.names) - 1)
+        if down != share or not down:
+            return down > share
+    if first.casefold() in _SAMPLE_COLUMNS or first in request.sample:
+        if table.height <= 1000 or table.height < len(table.names):
+            return True
+    elif table.height >= len(table.names) - 1 and not across:
+        return False
+    raise PbframeError(
+        f"{table.label} does not show whether its rows are genes or samples. "
+        'Say which, with layout="genes_in_rows" or layout="samples_in_rows".'
+    )
+
+
+def _from_samples_in_rows(table: Table, request: Request) -> Libraries:
+    for name in request.metadata:
+        find_column(table, name)
+    described = request.samples.frame.columns if request.samples else []
+    metadata = {table.names[0], *request.metadata, *request.sample, *request.by, *described}
+    counted = genes_in_columns(table, "sample", metadata, request.fractional)
+    if not request.sample:
+        require_distinct(counted.units[:, :1], counted.units.columns[:1], table.label)
+    return _described(counted, table.label, request)
+
+
+def from_files(sources: Mapping[str, Any], request: Request, options: TableOptions) -> Libraries:
+    """Genes in rows. A file with one column of counts gives its own name to that sample."""
+    parts, names, paths = {}, [], []
+    for name, source in sources.items():
+        table = without_row_numbers(open_table(source, name, options))
+        table = headed(table, name) if lacks_header(table) else table
+        parts[name] = part = genes_in_rows(table, request.gene, (), request.fractional)
+        columns = part.units.to_series().to_list()
+        names += [name] if len(columns) == 1 else columns
+        paths += [str(source) if table.notation else name] if len(columns) == 1 else columns
+    units = pl.DataFrame({"sample": names})
+    require_distinct(units, ["sample"], "The list of counts")
+    shared = share_genes({name: part.genes for name, part in parts.items()})
+    require_room(len(names), shared.genes.height)
+    blocks = [
+        part.counts[:, np.argsort(places)[-shared.genes.height :]]
+        for part, places in zip(parts.values(), shared.places, strict=True)
+    ]
+    notices = (*shared.account.notices, *(notice for part in parts.values() for notice in part.notices))
+    counted = Counted(units, shared.genes, np.ascontiguousarray(np.concatenate(blocks)), notices)
+    libraries = _described(counted, "the counts files", request, paths)
+    lost = shared.account.dropped.drop("reason")
+    return replace(libraries, account=libraries.account.dropping(lost, "absent from some sources"))
+
+
+def _described(counted: Counted, label: str, request: Request, *other_namings: Sequence[str]) -> Libraries:
+    """Put each sample's row of the sample table beside its counts."""
+    genes, notices = distinct_names(counted.genes, label)
+    sums, units, samples = Sums(genes, counted.counts), counted.units, request.samples
+    notices = [*counted.notices, *notices]
+    if samples is None:
+        return Libraries(units, (units.columns[0],), sums, Account().noting(notices))
+    names = as_text(units.to_series()).fill_null("").to_list()
+    match = best_match(samples.frame, names, *other_namings)
+    account = account_for(match, names, samples, label).noting(notices)
+    table = samples.frame[[row for row in match.rows if row is not None]]
+    if match.found < len(names):
+        found = np.array([row is not None for row in match.rows])
+        sums, units = sums.keep_profiles(found), units.filter(found)
+    if units.width > 1:
+        own = units[:, 1:].drop(match.column, strict=False).hstack([table[match.column]])
+        table = join(table, Lookup(own.unique(), label), {match.column: match.column}, "sample").frame
+    first = table.to_series()
+    names_samples = first.name == match.column or (first.dtype == pl.String and first.n_unique() == len(first))
+    return Libraries(table, (first.name if names_samples else match.column,), sums, account)
+
+
+def _from_long(table: Table, columns: LongColumns, request: Request) -> Libraries:
+    others = [name for at, name in enumerate(table.names) if name and at not in (columns.gene, columns.count)]
+    described = request.samples.frame.columns if request.samples else []
+    usual = table.find(*described[:1], *_SAMPLE_COLUMNS)
+    names = [table.names[usual]] if usual is not None else [name for name in request.sample if name in others]
+    names = names or [name for name in others if name in described] or (others if len(others) == 1 else [])
+    if not names:
+        if request.sample:
+            raise unknown("column", request.sample[0], others, table.label)
+        raise PbframeError(f"Say which of the columns {listing(others)} of {table.label} names the samples: sample=.")
+    keys = list(dict.fromkeys([*names, *(name for name in (*request.sample, *request.by) if name in others)]))
+    counted, varying = spread(table, columns.gene, columns.count, keys, request.fractional)
+    genes, _ = distinct_names(counted.genes, table.label)
+    units, account = counted.units, Account()
+    if request.samples:
+        pairs = {name: name for name in keys if name in described}
+        if not pairs:
+            pairs = {
+                names[0]: best_match(request.samples.frame, as_text(units[names[0]]).fill_null("").to_list()).column
+            }
+        joined = join(units, request.samples, pairs, "sample")
+        aliases = [units[ours].alias(theirs) for ours, theirs in pairs.items() if theirs not in units.columns]
+        units, account = joined.frame.hstack(aliases), account.noting(joined.notices)
+    return Libraries(units, tuple(names), Sums(genes, counted.counts), account, varying)

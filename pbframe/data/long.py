@@ -1,0 +1,54 @@
+"""Sample-level counts in a long table, which may carry metadata on its samples and genes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from pbframe.data.profiles import carry, group, labels
+from pbframe.errors import PbframeError, listing
+from pbframe.io.counts import require_room, stack_counts
+from pbframe.io.grid import Table
+from pbframe.io.tables import as_metadata
+from pbframe.io.wide import Counted, gene_table
+
+
+def spread(
+    table: Table, gene: int, count: int, keys: Sequence[str], fractional: bool
+) -> tuple[Counted, dict[str, list[str]]]:
+    """The counts by unit and gene, and the columns that describe neither. `keys` are known to tell units apart."""
+    names = table.text(gene).alias("gene")
+    values = stack_counts(table.pick([count]), fractional, lambda _, row: f"gene {names[row]!r} in row {row + 1}")[0]
+    metadata = as_metadata(table.pick([at for at in range(len(table.names)) if at not in (gene, count)]), keys, "row")
+    genes, gene_codes = group(names.to_frame())
+    units, codes = group(metadata[list(keys)])
+    constant, varying = carry(metadata.drop(keys), codes, units)
+    annotation, _ = carry([metadata[name] for name in varying], gene_codes, genes)
+    if _repeats(codes, gene_codes, units.height, genes.height):
+        # Several libraries share the keys. What else describes them tells them apart.
+        described = {column.name for column in annotation}
+        finer = [name for name in varying if name not in described and not metadata[name].dtype.is_float()]
+        units, codes = group(metadata[[*keys, *finer]])
+        if _repeats(codes, gene_codes, units.height, genes.height):
+            raise _repeated_row(
+                metadata[list(keys)].hstack([names]), codes.astype(np.int64) * genes.height + gene_codes
+            )
+        constant, varying = carry(metadata.drop(units.columns), codes, units)
+    counts = np.zeros((units.height, genes.height), values.dtype)
+    counts[codes, gene_codes] = values
+    return Counted(units.hstack(constant), gene_table(genes["gene"], pl.DataFrame(annotation)), counts), varying
+
+
+def _repeats(codes: np.ndarray, gene_codes: np.ndarray, units: int, genes: int) -> bool:
+    require_room(units, genes)
+    seen = np.zeros((units, genes), bool)
+    seen[codes, gene_codes] = True
+    return np.count_nonzero(seen) < len(codes)
+
+
+def _repeated_row(keys: pl.DataFrame, pairs: np.ndarray) -> PbframeError:
+    repeated = keys.filter(pl.Series(pairs).is_duplicated()).unique(maintain_order=True).head(3)
+    return PbframeError(
+        f"The counts have more than one row for {listing(keys.columns)} = {listing(labels(repeated))}. Give genes "
+        "unique names, add the column that tells the rows apart to sample or by, or sum the rows first."
+    )

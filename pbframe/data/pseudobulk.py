@@ -1,0 +1,159 @@
+"""Counts summed by sample and stratum, with the table that describes each profile."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.data.display import Summary
+from pbframe.data.expressions import add_columns, keep_mask
+from pbframe.data.joins import JoinKeys, join, read_joined
+from pbframe.data.profiles import Account, Profiles
+from pbframe.data.sums import Summable, Sums
+from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.files import PathLike
+from pbframe.io.stored import Stored, write_stored
+from pbframe.io.tables import TableOptions
+
+_TABLE = "the sample table"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pseudobulk:
+    """One profile for each sample in each stratum. Made by `Cells.pseudobulk` or `read_pseudobulk`."""
+
+    _profiles: Profiles
+    _counts: Summable
+    _account: Account
+    sources: tuple[Path, ...]
+    """Every file or folder that was read."""
+
+    @property
+    def samples(self) -> pl.DataFrame:
+        """A row for each profile, sorted by its keys, with the columns that are constant within profiles."""
+        return self._profiles.table.clone()
+
+    @property
+    def sample_keys(self) -> tuple[str, ...]:
+        return self._profiles.sample_keys
+
+    @property
+    def stratum_keys(self) -> tuple[str, ...]:
+        return self._profiles.stratum_keys
+
+    @property
+    def genes(self) -> pl.DataFrame:
+        """`gene` and its annotation."""
+        return self._counts.genes.clone()
+
+    @property
+    def varying(self) -> Mapping[str, list[str]]:
+        """The columns that vary within a profile and so did not travel, each with some samples where it does."""
+        return dict(self._profiles.varying)
+
+    @property
+    def dropped(self) -> pl.DataFrame:
+        """What was left out, with a `reason`."""
+        return self._account.dropped.clone()
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        return self._account.notices
+
+    @property
+    def counts(self) -> pl.LazyFrame:
+        """The sums as a long table, zeros included: the keys, `gene` and `count`. Asking for it reads the counts."""
+        keys = self._profiles.table[self._profiles.keys]
+        if clash := {"gene", "count"} & set(keys.columns):
+            raise PbframeError(f"The key {listing(clash)} would clash in a long table. Copy it to another name first.")
+        sums = self.sums()
+        profile, gene = (pl.int_range(pl.len()) // sums.genes.height, pl.int_range(pl.len()) % sums.genes.height)
+        return pl.LazyFrame({"count": sums.counts.ravel()}).select(
+            *(pl.lit(key).gather(profile) for key in keys), pl.lit(sums.genes["gene"]).gather(gene), "count"
+        )
+
+    def filter(self, *predicates: Any, **equals: Any) -> "Pseudobulk":
+        """Keep the profiles whose row of `samples` passes."""
+        table = self._profiles.table
+        mask, notices = keep_mask(table, predicates, equals, _TABLE)
+        shown = [name for name in table.columns if name in (*self._profiles.keys, "n_cells")]
+        account = self._account.noting(notices).dropping(table[shown].filter(~mask), "filter on samples")
+        profiles = replace(self._profiles, table=table.filter(mask))
+        return replace(self, _profiles=profiles, _counts=self._counts.keep_profiles(mask.to_numpy()), _account=account)
+
+    def with_columns(self, *expressions: Any, **named: Any) -> "Pseudobulk":
+        """Add or change columns of `samples`. The keys must still tell the profiles apart."""
+        table, notices = add_columns(self._profiles.table, expressions, named, _TABLE)
+        keys = table[self._profiles.keys]
+        if any(key.has_nulls() or key.dtype.is_nested() for key in keys) or keys.is_duplicated().any():
+            raise PbframeError(
+                f"After with_columns, {listing(keys.columns)} no longer tell the profiles apart. "
+                "Give the new column another name, or change the keys before the counts are summed."
+            )
+        return self._with_table(table, notices)
+
+    def join(
+        self,
+        table: Any,
+        on: JoinKeys,
+        *,
+        encoding: str | None = None,
+        decimal: str | None = None,
+        sheet: str | None = None,
+    ) -> "Pseudobulk":
+        """Add the columns of a frame or file that has one row for each value of `on`."""
+        lookup, pairs = read_joined(table, on, TableOptions(encoding, decimal, sheet))
+        joined = join(self._profiles.table, lookup, pairs, "sample")
+        sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
+        return replace(self._with_table(joined.frame, joined.notices), sources=sources)
+
+    def filter_genes(self, *predicates: Any) -> "Pseudobulk":
+        """Keep genes by name or annotation. Library sizes count only the genes that are kept."""
+        mask, notices = keep_mask(self._counts.genes, predicates, {}, "the gene table", strict=False)
+        return replace(self, _counts=self._counts.keep_genes(mask.to_numpy()), _account=self._account.noting(notices))
+
+    def sums(self, executor: Executor | None = None) -> Sums:
+        """The genes, and a row of counts for each row of `samples`. They are computed once."""
+        return self._counts.compute(executor)
+
+    def collect(self, executor: Executor | None = None) -> "Pseudobulk":
+        """Read the counts now. The result holds its sums, and no longer needs its sources."""
+        return replace(self, _counts=self.sums(executor))
+
+    def write(self, path: PathLike, executor: Executor | None = None) -> None:
+        """Store everything in one parquet file, which `read_pseudobulk` opens."""
+        sums, keys = self.sums(executor), (self.sample_keys, self.stratum_keys)
+        stored = Stored(self.samples, sums.genes, sums.counts, self.dropped, *keys, dict(self.varying), self.notices)
+        write_stored(stored, Path(path).expanduser())
+
+    def to_anndata(self, executor: Executor | None = None) -> Any:
+        """An AnnData with a row for each profile."""
+        try:
+            import anndata
+        except ImportError as error:
+            raise PbframeError("to_anndata needs the anndata package: pip install 'pbframe[anndata]'.") from error
+        sums = self.sums(executor)
+        names = ["_".join(map(str, row)) for row in self._profiles.table[self._profiles.keys].iter_rows()]
+        obs, var = self.samples.to_pandas(), sums.genes.to_pandas().set_index("gene")
+        obs.index = names if len(set(names)) == len(names) else [f"{name}_{row}" for row, name in enumerate(names)]
+        return anndata.AnnData(np.array(sums.counts), obs=obs, var=var)
+
+    def _with_table(self, table: pl.DataFrame, notices: Any) -> "Pseudobulk":
+        varying = {name: examples for name, examples in self.varying.items() if name not in table.columns}
+        profiles = replace(self._profiles, table=table, varying=varying)
+        return replace(self, _profiles=profiles, _account=self._account.noting(notices))
+
+    def _summary(self) -> Summary:
+        title = f"Pseudobulk: {counted(self.samples.height, 'profile')} of {counted(self.genes.height, 'gene')}"
+        strata = f", within {listing(self.stratum_keys)}" if self.stratum_keys else ""
+        return Summary(f"{title}, one for each {listing(self.sample_keys)}{strata}", self.samples, self.notices)
+
+    def __repr__(self) -> str:
+        return self._summary().text()
+
+    def _repr_html_(self) -> str:
+        return self._summary().html()

@@ -1,0 +1,136 @@
+"""Counts that are already summed by sample."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.data.joins import read_lookup
+from pbframe.data.libraries import Libraries, Request, from_files, from_table
+from pbframe.data.profiles import Account, Keys, Profiles, carry, group, key_columns, key_names, labels, renumber
+from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.data.sums import Sums
+from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.files import existing, is_path, named_sources
+from pbframe.io.stored import is_stored, read_stored
+from pbframe.io.tables import TableOptions, open_table
+
+
+def read_pseudobulk(
+    counts: Any,
+    samples: Any = None,
+    *,
+    sample: Keys = None,
+    by: Keys = None,
+    fractional: bool = False,
+    layout: str | None = None,
+    gene: str | None = None,
+    count: str | None = None,
+    metadata: Keys = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    samples_sheet: str | None = None,
+) -> Pseudobulk:
+    """Read sample-level counts, and match them by name to a sample table.
+
+    Args:
+        counts: A frame or a path; a list or `{name: path}` dict of files; or what `Pseudobulk.write` stored.
+        samples: A frame or a path, one of whose columns holds the names that the counts use.
+        sample: The column or columns that identify a sample; by default the sample table's first. Columns of counts
+            that share these keys and those of `by` are summed.
+        by: The column or columns that identify a stratum.
+        fractional: Accept estimated counts, which need not be whole numbers.
+        layout: `"genes_in_rows"`, `"samples_in_rows"` or `"long"`, where the table does not show which.
+        gene: The column that names the genes.
+        count: The column of counts in a long table.
+        metadata: With samples in rows, the numeric columns that are not genes.
+        encoding: That of text files, if not UTF-8.
+        decimal: `"."` or `","`, where a text file does not show which.
+        sheet: The sheet of counts in a workbook.
+        samples_sheet: The sheet of samples in a workbook.
+    """
+    sample_keys, stratum_keys = key_names(sample, "sample"), key_names(by, "by")
+    if is_path(counts) and is_stored(existing(counts)):
+        if samples is not None:
+            raise PbframeError(f"{counts} holds its own sample table. Add columns to it with join.")
+        return _reopen(existing(counts), sample_keys, None if by is None else stratum_keys)
+    options, lookup = TableOptions(encoding, decimal, sheet), None
+    if samples is not None:
+        samples_options = replace(options, sheet=samples_sheet, sheet_keyword="samples_sheet")
+        lookup = read_lookup(samples, "the sample table", samples_options, [*sample_keys, *stratum_keys], "sample")
+    request = Request(
+        lookup, sample_keys, stratum_keys, fractional, layout, gene, count, key_names(metadata, "metadata")
+    )
+    if isinstance(counts, list | tuple | Mapping):
+        named = named_sources(counts)
+        libraries, paths = from_files(named, request, options), list(named.values())
+    else:
+        libraries, paths = from_table(open_table(counts, "the counts table", options), request), [counts]
+    sources = (*(existing(path) for path in paths if is_path(path)), *(lookup.paths if lookup else ()))
+    return _sum_by_keys(libraries, sample_keys or libraries.names, stratum_keys, tuple(dict.fromkeys(sources)))
+
+
+def _reopen(path: Path, sample: tuple[str, ...], by: tuple[str, ...] | None) -> Pseudobulk:
+    stored = read_stored(path)
+    sums, account = Sums(stored.genes, stored.counts), Account(stored.dropped, stored.notices)
+    sample, by = sample or stored.sample_keys, stored.stratum_keys if by is None else by
+    if (sample, by) == (stored.sample_keys, stored.stratum_keys):
+        return Pseudobulk(Profiles(stored.samples, sample, by, stored.varying), sums, account, (path,))
+    return _sum_by_keys(Libraries(stored.samples, sample, sums, account, stored.varying), sample, by, (path,))
+
+
+def _sum_by_keys(
+    libraries: Libraries, sample: Sequence[str], by: Sequence[str], sources: tuple[Path, ...]
+) -> Pseudobulk:
+    table, account = libraries.table, libraries.account
+    keys, codes = group(key_columns(table, sample, by, "the sample table"))
+    if any(key.has_nulls() for key in keys):
+        complete = keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+        lost = table.filter(~complete[codes])[list(dict.fromkeys([*libraries.names, *keys.columns]))]
+        reason = f"no value for {' or '.join(key.name for key in keys if key.has_nulls())}"
+        notice = (
+            f"Left out {counted(lost.height, 'sample')} with {reason}: {listing(labels(lost[list(libraries.names)]))}."
+        )
+        if not complete.any():
+            raise PbframeError(f"{notice} None is left. Fill in the keys, or choose others.")
+        account = account.noting([notice]).dropping(lost, reason)
+        keys, codes = keys.filter(complete), renumber(codes, complete)
+    members = np.flatnonzero(codes >= 0)
+    others = [column for column in table if column.name not in keys.columns]
+    if len(members) == keys.height:
+        order = members[np.argsort(codes[members])]
+        constant, varying = [column.gather(order) for column in others], {}
+    else:
+        constant, varying = _carry_sums(others, codes, keys)
+        notice = (
+            f"{len(members):,} sets of counts were summed by {listing(keys.columns)} into {keys.height:,} profiles."
+        )
+        account = account.noting([notice])
+    profiles = Profiles(keys.hstack(constant), tuple(sample), tuple(by), {**libraries.varying, **varying})
+    sums = Sums(libraries.sums.genes, _add_rows(libraries.sums.counts, codes, keys.height))
+    return Pseudobulk(profiles, sums, account, sources)
+
+
+def _carry_sums(
+    columns: list[pl.Series], codes: np.ndarray, keys: pl.DataFrame
+) -> tuple[list[pl.Series], dict[str, list[str]]]:
+    """Numbers of cells add up, like the counts."""
+    cells = [column for column in columns if column.name == "n_cells" and column.dtype.is_numeric()]
+    constant, varying = carry([column for column in columns if not any(column is c for c in cells)], codes, keys)
+    for column in cells:
+        totals = pl.Series("n_cells", _add_rows(column.cast(pl.Float64).to_numpy()[:, None], codes, keys.height)[:, 0])
+        constant.insert(0, totals.fill_nan(None).cast(pl.Int64 if column.dtype.is_integer() else pl.Float64))
+    return constant, varying
+
+
+def _add_rows(values: np.ndarray, codes: np.ndarray, groups: int) -> np.ndarray:
+    if np.array_equal(codes, np.arange(groups)):
+        return values
+    sums = np.zeros((groups, values.shape[1]), values.dtype)
+    for row in np.flatnonzero(codes >= 0):
+        sums[codes[row]] += values[row]
+    return sums

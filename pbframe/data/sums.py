@@ -1,0 +1,38 @@
+"""Summed counts, and the promise of them."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+
+class Summable(Protocol):
+    """Counts by profile and gene, which may still be in their files."""
+
+    @property
+    def genes(self) -> pl.DataFrame: ...
+
+    def keep_profiles(self, keep: np.ndarray) -> "Summable": ...
+
+    def keep_genes(self, keep: np.ndarray) -> "Summable": ...
+
+    def compute(self, executor: Executor | None) -> "Sums": ...
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """`counts` is (profiles, genes) in C order: int64, or float64 for estimated counts."""
+
+    genes: pl.DataFrame
+    counts: np.ndarray
+
+    def keep_profiles(self, keep: np.ndarray) -> "Sums":
+        return Sums(self.genes, self.counts.compress(keep, axis=0))
+
+    def keep_genes(self, keep: np.ndarray) -> "Sums":
+        return Sums(self.genes.filter(keep), self.counts.compress(keep, axis=1))
+
+    def compute(self, executor: Executor | None) -> "Sums":
+        return self

@@ -1,0 +1,100 @@
+"""What every cell-level format yields: its metadata, and picklable blocks that add their counts to a window of sums."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from pbframe.errors import PbframeError
+
+BLOCK_VALUES = 2**20
+INDEX_FAULT = "an index is out of range, so the matrix is damaged"
+
+
+class NotACount(PbframeError):
+    """Carries the value out of a task. The driver, which knows the source, words the message."""
+
+
+class Window:
+    """The sums of some profiles over a range of one source's genes."""
+
+    def __init__(self, profiles: np.ndarray, genes: range, fractional: bool) -> None:
+        from pbframe.numerics import sums as kernels
+
+        self._kernels, self._fractional = kernels, fractional
+        self.profiles, self.genes = profiles, genes
+        self.sums = np.zeros((len(profiles), len(genes)))
+
+    def slots(self, codes: np.ndarray) -> np.ndarray:
+        """The row of the window for each cell, from its profile's number."""
+        return _fixed(np.where(codes < 0, -1, np.searchsorted(self.profiles, codes)), np.int32)
+
+    def add_compressed(self, slots: np.ndarray, ends: np.ndarray, genes: np.ndarray, values: np.ndarray) -> None:
+        self._add(self._kernels.add_compressed, values, slots, _fixed(ends, np.int64), _indices(genes))
+
+    def add_entries(self, slots: np.ndarray, cells: np.ndarray, genes: np.ndarray, values: np.ndarray) -> None:
+        self._add(self._kernels.add_entries, values, slots, _indices(cells), _indices(genes))
+
+    def add_dense(self, slots: np.ndarray, values: np.ndarray) -> None:
+        self._add(self._kernels.add_dense, values, slots)
+
+    def _add(self, add: Callable[..., int], values: np.ndarray, *positions: np.ndarray) -> None:
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"its values are of type {values.dtype}, not numbers")
+        values = _fixed(values, np.float32 if values.dtype == np.float32 else np.float64)
+        status = add(self.sums, *positions, values, self._fractional)
+        if status == self._kernels.OUT_OF_RANGE:
+            raise ValueError(INDEX_FAULT)
+        if status != self._kernels.DONE:
+            raise NotACount(float(values.flat[status]))
+
+
+def _fixed(array: np.ndarray, dtype: type) -> np.ndarray:
+    """One type, layout and writability for each argument, since numba compiles anew for every other."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+def _indices(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind not in "iu":
+        raise ValueError(f"its indices are of type {array.dtype}, not integers")
+    if array.itemsize > 4 and len(array) and not 0 <= array.min() <= array.max() < 2**31:
+        raise ValueError(INDEX_FAULT)
+    return _fixed(array.view(np.int32) if array.dtype == np.uint32 else array, np.int32)
+
+
+@dataclass(frozen=True)
+class Block:
+    profiles: np.ndarray  # sorted numbers of the profiles that it may touch
+    genes: range
+    size: int  # stored values
+    add_to: Callable[[Window], None]
+
+
+def touched(codes: np.ndarray) -> np.ndarray:
+    return np.unique(codes[codes >= 0])
+
+
+class Matrix(Protocol):
+    """Counts of cells by genes, wherever they are."""
+
+    def blocks(self, codes: np.ndarray) -> Iterator[Block]:
+        """`codes` has each cell's profile number, or -1 to skip the cell."""
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    cells: pl.DataFrame  # a row for each row of the matrix
+    barcode: str  # the column of `cells` that names them
+    genes: pl.DataFrame  # `gene` and annotation, a row for each column of the matrix
+    matrix: Matrix
+    paths: tuple[Path, ...] = ()
+    notices: tuple[str, ...] = ()
+    features: np.ndarray | None = None  # which rows of `genes` are genes, where some are not
+    open_ended: bool = False  # it lists only the genes that it counted
+    remedy: Callable[[], str] = field(default=str)  # what else to try when the values are not counts

@@ -1,0 +1,180 @@
+"""Cell-level counts in a table, long or with a column for each gene. Parquet and lazy frames stay lazy."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.errors import PbframeError, listing
+from pbframe.io.arrays import MemoryArray
+from pbframe.io.blocks import BLOCK_VALUES, Block, Source, Window, touched
+from pbframe.io.counts import stack_counts
+from pbframe.io.files import existing, is_path
+from pbframe.io.grid import Table
+from pbframe.io.layout import CELL_COLUMNS, LongColumns, find_column, long_columns
+from pbframe.io.long import LongTable, Piece, from_long
+from pbframe.io.matrices import Dense
+from pbframe.io.tables import (
+    TableOptions,
+    as_metadata,
+    index_first,
+    is_parquet,
+    open_table,
+    parquet_files,
+    partition,
+    scan_parquet_file,
+)
+from pbframe.io.wide import GENE_HEADER, genes_in_columns, genes_in_rows, split_gene_columns, without_row_numbers
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    options: TableOptions
+    cell: str | None
+    gene: str | None
+    count: str | None
+    metadata: Collection[str]  # numeric columns that are not genes
+    fractional: bool
+
+
+def from_table(source: Any, label: str, request: TableRequest) -> Source:
+    paths = (existing(source),) if is_path(source) else ()
+    if paths and is_parquet(paths[0]):
+        files = parquet_files(paths[0])
+        partitions = list(partition(paths[0], files[0]))
+        return _lazy([_parquet_piece(paths[0], file) for file in files], paths[0].name, request, partitions, paths)
+    if isinstance(source, pl.LazyFrame):
+        return _lazy([Piece(source, [(source, None)])], label, request, [], paths)
+    table = without_row_numbers(open_table(source, label, request.options))
+    columns = long_columns(table, request.gene, request.count)
+    if columns is None:
+        return _wide_in_memory(table, request, paths)
+    frame = source if isinstance(source, pl.DataFrame) else _typed_long(table, columns, request)
+    parts = [(part.lazy(), part.height) for part in frame.iter_slices(2 * BLOCK_VALUES)]
+    return _lazy([Piece(frame.lazy(), parts)], table.label, request, [], paths)
+
+
+def _parquet_piece(root: Path, file: Path) -> Piece:
+    """Cut between row groups, so that none is decoded twice."""
+    from pyarrow.parquet import read_metadata
+
+    scan, layout = scan_parquet_file(root, file), read_metadata(file)
+    parts: list[tuple[pl.LazyFrame, int | None]] = []
+    start = stop = 0
+    for number in range(layout.num_row_groups):
+        stop += layout.row_group(number).num_rows
+        if (stop - start) * layout.num_columns >= 4 * BLOCK_VALUES or number == layout.num_row_groups - 1:
+            parts.append((scan.slice(start, stop - start), stop - start))
+            start = stop
+    return Piece(scan, parts)
+
+
+def _cell_column(table: Table, columns: LongColumns, request: TableRequest) -> int:
+    position = find_column(table, request.cell, *CELL_COLUMNS)
+    if position is None or position in (columns.gene, columns.count):
+        raise PbframeError(
+            f"Say which of the columns {listing(table.names)} of {table.label} names the cells, with cell=. "
+            "For counts that are already summed by sample, use read_pseudobulk."
+        )
+    return position
+
+
+def _typed_long(table: Table, columns: LongColumns, request: TableRequest) -> pl.DataFrame:
+    cell = table.names[_cell_column(table, columns, request)]
+    counts = stack_counts(table.pick([columns.count]), request.fractional, lambda _, row: f"row {row + 1}")[0]
+    rest = table.pick([at for at in range(len(table.names)) if at not in (columns.gene, columns.count)])
+    genes = table.text(columns.gene).alias(table.names[columns.gene])
+    return as_metadata(rest, [cell], "row").hstack([genes, pl.Series(table.names[columns.count], counts)])
+
+
+def _lazy(
+    pieces: Sequence[Piece], label: str, request: TableRequest, partitions: list[str], paths: tuple[Path, ...]
+) -> Source:
+    empty = pieces[0].table.collect_schema().to_frame()
+    header = Table(label, empty.columns, empty.get_columns())
+    columns = long_columns(header, request.gene, request.count)
+    if columns is None:
+        return _wide_lazy(pieces, header, request, paths)
+    names = (header.names[at] for at in (_cell_column(header, columns, request), columns.gene, columns.count))
+    pieces = [replace(piece, table=piece.table.drop("__index_level_0__", strict=False)) for piece in pieces]
+    cell, gene, count = names
+    return from_long(LongTable(label, pieces, cell, gene, count, partitions, paths))
+
+
+def _metadata_names(header: Table, request: TableRequest) -> set[str]:
+    cell = find_column(header, request.cell, *CELL_COLUMNS)
+    return {*request.metadata, "__index_level_0__", *([] if cell is None else [header.names[cell]])}
+
+
+def _barcode(cells: pl.DataFrame, request: TableRequest) -> str:
+    header = Table("the cell table", cells.columns, cells.get_columns())
+    position = find_column(header, request.cell, *CELL_COLUMNS)
+    return cells.columns[position or 0]
+
+
+def _wide_in_memory(table: Table, request: TableRequest, paths: tuple[Path, ...]) -> Source:
+    if request.gene or (GENE_HEADER.fullmatch(table.names[0]) and table.columns[0].dtype == pl.String):
+        counted = genes_in_rows(table, request.gene, (), request.fractional)
+        counted = replace(counted, units=counted.units.rename({"sample": "cell"}))
+    else:
+        counted = genes_in_columns(table, "cell", _metadata_names(table, request), request.fractional)
+    cells = _with_rows(counted.units, len(counted.counts))
+    matrix = Dense(MemoryArray(counted.counts))
+    return Source(table.label, cells, _barcode(cells, request), counted.genes, matrix, paths, counted.notices)
+
+
+def _with_rows(cells: pl.DataFrame, rows: int) -> pl.DataFrame:
+    if not cells.width:
+        raise PbframeError(
+            f"The table has {rows:,} rows of counts, but no column that names or describes the cells. Add one."
+        )
+    return cells
+
+
+def _wide_lazy(pieces: Sequence[Piece], header: Table, request: TableRequest, paths: tuple[Path, ...]) -> Source:
+    rows = pl.concat([piece.table for piece in pieces], how="diagonal_relaxed")
+    if request.gene or (GENE_HEADER.fullmatch(header.names[0]) and header.columns[0].dtype == pl.String):
+        return _wide_in_memory(open_table(rows, header.label, request.options), request, paths)
+    if any(set(piece.table.collect_schema()) != set(header.names) for piece in pieces):
+        raise PbframeError(
+            f"The files of {header.label} have different columns. Give them as a list, to match by name."
+        )
+    others, genes, notices = split_gene_columns(header, _metadata_names(header, request))
+    described = rows.select(pl.nth(others)).collect()
+    table = index_first(Table(header.label, described.columns, described.get_columns()))
+    cells = _with_rows(as_metadata(table, row_names="cell"), described.height)
+    names = header.pick(genes).names
+    parts = [
+        (part.select(pl.selectors.by_name(names)), cells.height if size is None else size)
+        for piece in pieces
+        for part, size in piece.parts
+    ]
+    matrix = _Rows(parts, len(names))
+    return Source(header.label, cells, _barcode(cells, request), pl.DataFrame({"gene": names}), matrix, paths, notices)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Queries for successive cells, with a column for each gene."""
+
+    parts: Sequence[tuple[pl.LazyFrame, int]]
+    genes: int
+
+    def blocks(self, codes: np.ndarray) -> Iterator[Block]:
+        start = 0
+        for query, rows in self.parts:
+            ours, start = codes[start : start + rows], start + rows
+            yield Block(touched(ours), range(self.genes), rows * self.genes, partial(_add_rows, ours, query))
+
+
+def _add_rows(codes: np.ndarray, query: pl.LazyFrame, window: Window) -> None:
+    slots, start = window.slots(codes), 0
+    for batch in query.collect_batches(chunk_size=max(1, 8 * BLOCK_VALUES // len(window.genes)), maintain_order=True):
+        window.add_dense(slots[start : start + batch.height], batch.to_numpy(order="c"))
+        start += batch.height
+    if start != len(codes):
+        raise ValueError("its number of rows changed after its cells were listed")

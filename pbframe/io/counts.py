@@ -1,0 +1,84 @@
+"""What a count is, and columns of counts as one checked array."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from pbframe.errors import PbframeError
+from pbframe.io.grid import Table
+from pbframe.io.numbers import MISSING, plain_numbers, trimmed
+
+LARGEST_COUNT = 2**53 - 1  # up to here a float64 holds every whole number
+MOST_SUMS = 2**30  # 8 GiB
+
+
+def require_room(profiles: int, genes: int) -> None:
+    if profiles * genes > MOST_SUMS:
+        raise PbframeError(
+            f"{profiles:,} profiles by {genes:,} genes would take {profiles * genes / 2**27:,.1f} GiB, and the limit "
+            f"is {MOST_SUMS / 2**27:.0f} GiB. Check that the keys name samples and not cells, or take a part at a "
+            "time with filter or filter_genes."
+        )
+
+
+def are_counts(values: np.ndarray, fractional: bool = False) -> np.ndarray:
+    valid = (values >= 0) & (values <= np.float64(LARGEST_COUNT))
+    return valid if fractional else valid & (values == np.floor(values))
+
+
+def not_a_count(value: float, where: str, remedy: str = "") -> PbframeError:
+    if np.isnan(value):
+        fault = "a missing value. Write 0 where nothing was counted, or leave the gene out"
+    elif value < 0:
+        fault = f"the negative value {value:.7g}. Give raw counts, not scaled or centred values"
+    elif value > LARGEST_COUNT:
+        fault = f"{value:.7g}, which is too large to be a count. Give raw counts"
+    else:
+        fault = (
+            f"{value:.9g}, which is not a whole number. Give raw counts, not normalised or log values; "
+            "estimated counts need fractional=True"
+        )
+    return PbframeError(f"Not counts: {where} holds {fault}. {remedy}".strip())
+
+
+def stack_counts(table: Table, fractional: bool, place: Callable[[int, int], str]) -> np.ndarray:
+    """One row for each column of the table. `place(column, row)` says in the user's terms where a value is."""
+    shape = len(table.columns), table.height
+    require_room(*shape)
+    if table.notation:
+        values = _parse(table, place).to_numpy(writable=True).reshape(shape)
+    else:
+        for name, column in zip(table.names, table.columns, strict=True):
+            if not (column.dtype.is_numeric() or column.dtype == pl.Null):
+                raise PbframeError(f"Column {name!r} of {table.label} holds {column.dtype}. Cast counts to numbers.")
+        whole = all(column.dtype.is_integer() and not column.has_nulls() for column in table.columns)
+        values = np.empty(shape, np.int64 if whole else np.float64)
+        for row, column in zip(values, table.columns, strict=True):
+            row[:] = (column if whole and column.dtype != pl.Int128 else column.cast(pl.Float64)).to_numpy()
+    # Seen as unsigned, a negative number is huge, so one pass checks both ends.
+    if values.size and (values.dtype != np.int64 or values.view(np.uint64).max() > LARGEST_COUNT):
+        valid = are_counts(values, fractional)
+        if not valid.all():
+            at = divmod(int(valid.argmin()), shape[1])
+            raise not_a_count(float(values[at]), f"{place(*at)} in {table.label}")
+    return values.astype(np.float64 if fractional else np.int64, copy=False)
+
+
+def _parse(table: Table, place: Callable[[int, int], str]) -> pl.Series:
+    assert table.notation
+    text = pl.concat([column.alias("") for column in table.columns])
+    values = text.cast(pl.Int64, strict=False)
+    if not values.has_nulls():
+        return values
+    rest = values.is_null().arg_true()
+    words = trimmed(text.gather(rest))
+    # Among counts, 1.000 is as likely a thousand as one.
+    plain = plain_numbers(words, replace(table.notation, point_is_usual=False), table.label)
+    numbers = plain.cast(pl.Float64, strict=False)
+    strange = (numbers.is_null() & ~words.is_in(MISSING)).arg_true()
+    if len(strange):
+        where = place(*divmod(rest[strange[0]], table.height))
+        raise PbframeError(f"Not counts: {where} in {table.label} holds {words[strange[0]]!r}. Correct or remove it.")
+    return values.cast(pl.Float64).scatter(rest, numbers)

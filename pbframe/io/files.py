@@ -1,0 +1,87 @@
+"""Find the user's files, and turn whatever a reading library raises into an error that names them."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from polars.exceptions import PanicException
+
+from pbframe.errors import PbframeError, listing
+
+PathLike = str | os.PathLike[str]
+
+COMPRESSIONS = (".gz", ".bz2", ".xz")
+_GENERIC_NAMES = {"outs", "matrix", "counts", "filtered_feature_bc_matrix", "raw_feature_bc_matrix"}
+
+
+def is_path(source: object) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def existing(source: PathLike) -> Path:
+    """The absolute path, which also holds on a worker with another working folder."""
+    with reading(repr(str(source)[:200])):
+        path = Path(source).expanduser().absolute()
+        if not path.exists():
+            raise PbframeError(f"{path} does not exist. Check the path.")
+    return path
+
+
+def plain_name(path: Path) -> Path:
+    """The file's name without the suffix of its compression."""
+    return Path(path.stem if path.suffix.lower() in COMPRESSIONS else path.name)
+
+
+def suffix(path: Path) -> str:
+    return plain_name(path).suffix.lower()
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+
+
+@contextmanager
+def reading(
+    label: object, remedy: str = "Check that it is whole and of the format that its name says."
+) -> Iterator[None]:
+    """Libraries raise almost any class for a damaged file, so all are caught."""
+    try:
+        yield
+    except (PbframeError, MemoryError):
+        raise
+    except (Exception, PanicException) as error:
+        raise PbframeError(f"Cannot read {label}: {first_line(error).rstrip('.')}. {remedy}") from error
+
+
+def named_sources(sources: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
+    """Give each source of a list the name of its file, or of the folder that tells it from the others."""
+    if not sources:
+        raise PbframeError("The list of counts is empty. Check the pattern that should have found the files.")
+    paths = [
+        existing(item) for item in (sources.values() if isinstance(sources, Mapping) else sources) if is_path(item)
+    ]
+    if len({path.resolve() for path in paths}) < len(paths):
+        twice = {path for path in paths if sum(path.samefile(other) for other in paths) > 1}
+        raise PbframeError(f"The counts list {listing(sorted(twice))} more than once. Give each file once.")
+    if isinstance(sources, Mapping):
+        return {str(name): source for name, source in sources.items()}
+    if len(paths) == len(sources):
+        parts = [_telling_parts(path) for path in paths]
+        for names in zip(*parts, strict=False):
+            if len(set(names)) == len(names):
+                return dict(zip(names, paths, strict=True))
+    raise PbframeError("The sources in the list have no names that tell them apart. Pass a dict of {name: source}.")
+
+
+def _telling_parts(path: Path) -> list[str]:
+    own = path.name if path.is_dir() and path.suffix != ".zarr" else plain_name(path).stem
+    return [part for part in (own, *reversed(path.parent.parts)) if part not in _GENERIC_NAMES]
+
+
+def stamp(path: Path) -> tuple[int, int]:
+    """Changes when the file is written again."""
+    with reading(path):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,119 @@
+"""Find the header and the body in a grid of text, as a delimited file or a spreadsheet holds it."""
+
+import re
+from dataclasses import dataclass, replace
+from statistics import median_high
+
+import polars as pl
+
+from pbframe.errors import PbframeError, listing
+from pbframe.io.numbers import MISSING, Notation, trimmed, typed
+
+PROBED_ROWS = 60
+
+Row = list[str]
+
+_NUMERIC = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns beside their names, which may be empty or repeat."""
+
+    label: str
+    names: list[str]
+    columns: list[pl.Series]
+    notation: Notation | None = None  # set where every column is still text
+
+    @property
+    def height(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    def find(self, *wanted: str) -> int | None:
+        """The position of the first of these names that a column has, in any letter case."""
+        folded = [name.casefold() for name in self.names]
+        for name in wanted:
+            if name.casefold() in folded:
+                return self.names.index(name) if name in self.names else folded.index(name.casefold())
+        return None
+
+    def pick(self, positions: list[int]) -> "Table":
+        return replace(self, names=[self.names[i] for i in positions], columns=[self.columns[i] for i in positions])
+
+    def text(self, position: int) -> pl.Series:
+        """A column of names, as written."""
+        column = self.columns[position]
+        return trimmed(column) if self.notation else as_text(column)
+
+    def value(self, position: int, *, key: bool = False) -> pl.Series:
+        column = self.columns[position].alias(self.names[position])
+        return typed(column, self.notation, self.label, key=key) if self.notation else column
+
+    def require_distinct_names(self) -> None:
+        if len(set(self.names)) < len(self.names):
+            names = pl.Series(self.names)
+            repeated = listing(map(repr, names.filter(names.is_duplicated()).unique(maintain_order=True)))
+            raise PbframeError(f"{self.label} has more than one column named {repeated}. Give each its own name.")
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Names in one spelling, so that 7, 7.0 and "7" match."""
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise PbframeError(f"Column {column.name!r} holds {column.dtype} values, which cannot be names. Use text.")
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text
+
+
+def find_header(rows: list[Row]) -> tuple[int, Row]:
+    """Among the first rows that are not empty, the position of the header and its names."""
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = median_high(filled[len(rows) // 2 :])
+    length = median_high(len(row) for row in rows[len(rows) // 2 :])
+    for position, row in enumerate(rows):
+        complete = filled[position] >= usual and not row[0].startswith("#")
+        may_be_header = 2 * filled[position] > usual or (usual == 2 and not (row[0] and len(row) > 1))
+        if complete or (may_be_header and not _header_follows(rows[position + 1 :], usual)):
+            return position, ["", *row] if _lacks_row_name(row, rows[position + 1 :], length) else row
+    return 0, rows[0]
+
+
+def _header_follows(rows: list[Row], usual: int) -> bool:
+    """Whether the next wide row is a header: none of its names is a number, or recurs as a value below it."""
+    wide = [row for row in rows if sum(map(bool, row)) >= max(usual - 1, 2) and not row[0].startswith("#")]
+    if len(wide) < 2:
+        return False
+    first, *below = wide
+    for position, name in enumerate(first[1:], 1):
+        recurs = any(row[position : position + 1] == [name] for row in below)
+        if name and (name in MISSING or _NUMERIC.fullmatch(name) or recurs):
+            return False
+    return True
+
+
+def _lacks_row_name(header: Row, body: list[Row], length: int) -> bool:
+    """R's write.table names no first column. Rows that merely end in a separator are no sign of that."""
+    named = max(position for position, name in enumerate(header) if name) + 1
+    return len(header) == length - 1 and any(any(row[named:]) for row in body)
+
+
+def assemble(label: str, names: Row, body: pl.DataFrame, notation: Notation) -> Table:
+    """Leave out empty rows and columns. Only the first column may be without a name."""
+    names = [*names, *[""] * body.width][: body.width]
+    suspects = _blank(body.to_series(next((i for i, name in enumerate(names) if name), 0))).arg_true()
+    if len(suspects):
+        empty = body[suspects].select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")).to_series()
+        body = body.filter(pl.repeat(True, body.height, eager=True).scatter(suspects.filter(empty), False))
+    columns = body.get_columns()
+    used = [position for position, name in enumerate(names) if name or not _blank(columns[position]).all()]
+    for position in used[1:]:
+        if not names[position]:
+            row = int((~_blank(columns[position])).arg_true()[0])
+            raise PbframeError(
+                f"Column {position + 1} of {label} has no name, yet holds {columns[position][row]!r} in the row that "
+                f"starts with {columns[used[0]][row]!r}. Name the column, or quote values that contain the separator."
+            )
+    return Table(label, names, columns, notation).pick(used)
+
+
+def _blank(column: pl.Series) -> pl.Series:
+    return column.str.strip_chars().fill_null("") == ""

@@ -1,0 +1,56 @@
+"""Tell the shapes of counts tables apart."""
+
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pbframe.errors import PbframeError, unknown
+from pbframe.io.grid import Table
+from pbframe.io.wide import GENE_HEADER
+
+CELL_COLUMNS = ("cell", "barcode", "cell_id", "cell_barcode")
+
+
+@dataclass(frozen=True)
+class LongColumns:
+    gene: int
+    count: int
+
+
+def find_column(table: Table, given: str | None, *usual: str) -> int | None:
+    if given is not None and given not in table.names:
+        raise unknown("column", given, table.names, table.label)
+    return table.find(*usual) if given is None else table.names.index(given)
+
+
+def long_columns(table: Table, gene: str | None, count: str | None, *, required: bool = False) -> LongColumns | None:
+    """Where the genes and counts of a long table are, or None for a table of another shape."""
+    genes, counts = find_column(table, gene, "gene", "gene_id", "feature"), find_column(table, count, "count", "counts")
+    if genes is not None and counts is not None and genes != counts and len(table.names) > 2:
+        return LongColumns(genes, counts)
+    if required or count is not None:
+        raise PbframeError(
+            f"A long table has a column of cells or samples, one of genes and one of counts, and {table.label} has "
+            f"{', '.join(table.names[:12])}. Name the last two with gene= and count=."
+        )
+    return None
+
+
+def lacks_header(table: Table) -> bool:
+    """Whether what was taken for the header looks like a gene and its counts."""
+    first, last = table.names[0], table.names[-1]
+    heading = (
+        not first or (GENE_HEADER.fullmatch(first) and not first[-1].isdigit()) or first.casefold() in ("id", "name")
+    )
+    return table.notation is not None and len(table.names) > 1 and last.isdigit() and not heading
+
+
+def headed(table: Table, sample: str) -> Table:
+    """A file of htseq-count: genes, perhaps an attribute, and one sample's counts, under no header."""
+    if len(table.names) > 3 or (len(table.names) == 3 and table.names[1].isdigit()):
+        raise PbframeError(
+            f"{table.label} seems to have no header: it starts with {', '.join(table.names[:4])}. Add a line that "
+            "starts with gene and names each sample. Of a STAR file, keep only the column for your strandedness."
+        )
+    columns = [pl.concat([pl.Series(c.name, [name]), c]) for name, c in zip(table.names, table.columns, strict=True)]
+    return replace(table, names=["gene", *["attribute"] * (len(columns) - 2), sample], columns=columns)

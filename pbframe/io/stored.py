@@ -1,0 +1,101 @@
+"""The parquet file that holds a pseudobulk: a row for each profile, and the rest in the file's metadata."""
+
+import base64
+import io
+import json
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from pbframe.errors import PbframeError
+from pbframe.io.counts import are_counts, require_room
+from pbframe.io.files import first_line, reading
+
+VERSION = 1
+_KEY = "pbframe.pseudobulk"
+_COUNTS = "pbframe_counts"
+_VALUES_PER_ROW_GROUP = 2**22
+
+
+@dataclass(frozen=True)
+class Stored:
+    samples: pl.DataFrame
+    genes: pl.DataFrame
+    counts: np.ndarray
+    dropped: pl.DataFrame
+    sample_keys: tuple[str, ...]
+    stratum_keys: tuple[str, ...]
+    varying: dict[str, list[str]]
+    notices: tuple[str, ...]
+
+
+def is_stored(path: Path) -> bool:
+    """By content, since `write` takes any file name."""
+    with reading(path):
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(4) == b"PAR1" and _KEY in _metadata(path)
+
+
+def _metadata(path: Path) -> dict[str, str]:
+    with path.open("rb") as file:
+        return pl.read_parquet_metadata(file)
+
+
+def write_stored(stored: Stored, path: Path) -> None:
+    """The file appears whole or not at all."""
+    header = {
+        "version": VERSION,
+        "sample_keys": stored.sample_keys,
+        "stratum_keys": stored.stratum_keys,
+        "varying": stored.varying,
+        "notices": stored.notices,
+        "genes": _pack(stored.genes),
+        "dropped": _pack(stored.dropped),
+    }
+    rows = max(1, _VALUES_PER_ROW_GROUP // stored.genes.height)
+    temporary = path.parent / f".{path.name}.{uuid.uuid4().hex}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            frame = stored.samples.hstack([pl.Series(_COUNTS, stored.counts)])
+            frame.write_parquet(temporary, row_group_size=rows, metadata={_KEY: json.dumps(header)})
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise PbframeError(f"Cannot write {path}: {first_line(error)}. Choose a file that can be written.") from error
+
+
+def read_stored(path: Path) -> Stored:
+    with reading(path, "The stored pseudobulk is damaged: write it again."):
+        header = json.loads(_metadata(path)[_KEY])
+        if header["version"] > VERSION:
+            raise PbframeError(
+                f"{path} is a pseudobulk of format version {header['version']}, and this pbframe reads up to "
+                f"version {VERSION}. Upgrade pbframe."
+            )
+        scan, genes = pl.scan_parquet(path, glob=False, hive_partitioning=False), _unpack(header["genes"])
+        samples = scan.drop(_COUNTS).collect()
+        require_room(samples.height, genes.height)
+        counts = np.ascontiguousarray(scan.select(_COUNTS).collect().to_series().to_numpy())
+        sample_keys, stratum_keys = tuple(header["sample_keys"]), tuple(header["stratum_keys"])
+        distinct = samples[[*sample_keys, *stratum_keys]].is_unique().all() and genes["gene"].is_unique().all()
+        if counts.shape != (samples.height, genes.height) or not distinct or not are_counts(counts, True).all():
+            raise ValueError("its counts do not fit its samples and genes")
+        dropped, notices = _unpack(header["dropped"]), tuple(header["notices"])
+        return Stored(samples, genes, counts, dropped, sample_keys, stratum_keys, dict(header["varying"]), notices)
+
+
+def _pack(frame: pl.DataFrame) -> str:
+    buffer = io.BytesIO()
+    frame.write_parquet(buffer)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _unpack(text: str) -> pl.DataFrame:
+    return pl.read_parquet(io.BytesIO(base64.b64decode(text)))

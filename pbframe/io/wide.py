@@ -1,0 +1,145 @@
+"""Tables of counts with a column for each sample, or a column for each gene."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from pbframe.errors import PbframeError, listing, unknown
+from pbframe.io.counts import stack_counts
+from pbframe.io.frames import free_name
+from pbframe.io.grid import Table
+from pbframe.io.numbers import mostly_numbers
+from pbframe.io.tables import as_metadata
+
+GENE_HEADER = re.compile(r"#?\s*(gene|feature|ensembl|entrez|symbol|transcript|target_id|tracking_id).*", re.IGNORECASE)
+# Numeric columns that describe the genes. The first five are those of featureCounts.
+_GENE_ANNOTATION = re.compile(
+    r"chr|start|end|strand|length|chrom(osome)?|width|gc|(gene|exon|effective).?(length|id)|entrez.*", re.IGNORECASE
+)
+# Numeric columns that describe the cells or samples. Case matters: AGE and DOSE could be genes.
+_ROW_ANNOTATION = re.compile(
+    r"([Aa]ge|[Ss]ex|[Bb]atch|[Dd]onor|[Pp]atient|[Ss]ubject|[Ss]ample|[Cc]ell|[Cc]luster|[Cc]ondition|[Gg]roup|"
+    r"[Rr]eplicate|[Dd]ose|[Tt]ime|leiden|louvain|library|n|nCount|nFeature|total|pct|percent|log1p)([_. ].*)?"
+)
+# What htseq-count, STAR and spreadsheets add to the genes.
+_SUMMARY_ROW = (
+    r"^(__.*|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|"
+    r"N_(unmapped|multimapping|noFeature|ambiguous)|(?i:(grand )?totals?:?|sum))$"
+)
+
+
+@dataclass(frozen=True)
+class Counted:
+    """Counts in memory, with a row for each row of `units` and a column for each row of `genes`."""
+
+    units: pl.DataFrame
+    genes: pl.DataFrame
+    counts: np.ndarray
+    notices: tuple[str, ...] = ()
+
+
+def holds_numbers(table: Table, position: int) -> bool:
+    column = table.columns[position]
+    if not table.notation:
+        return column.dtype.is_numeric()
+    head = column.head(8).to_list()
+    return all(value and value.isdigit() for value in head) or mostly_numbers(column)
+
+
+def without_row_numbers(table: Table) -> Table:
+    """R and pandas write row numbers, under no name, before the real names."""
+    if table.names[0] in ("", "Unnamed: 0") and len(table.names) > 2 and not holds_numbers(table, 1):
+        numbers = table.text(0).cast(pl.Int64, strict=False)
+        if not numbers.has_nulls():
+            return table.pick(list(range(1, len(table.names))))
+    return table
+
+
+def gene_table(names: pl.Series, annotation: pl.DataFrame) -> pl.DataFrame:
+    """`gene` and then the annotation, whose own `gene` column moves aside if it says something else."""
+    if "gene" in annotation.columns:
+        same = annotation["gene"].dtype == pl.String and annotation["gene"].equals(names)
+        annotation = annotation.drop("gene") if same else annotation.rename({"gene": free_name("gene", annotation)})
+    return pl.DataFrame([names.alias("gene"), *annotation])
+
+
+def genes_in_rows(table: Table, gene: str | None, samples: Collection[str], fractional: bool) -> Counted:
+    """A column is a sample if the sample table names it, or else if it holds numbers and is no known annotation."""
+    if gene is not None and gene not in table.names:
+        raise unknown("column", gene, table.names, table.label)
+    naming = table.names.index(gene) if gene else _gene_column(table, samples)
+    others = [position for position in range(len(table.names)) if position != naming]
+    counted = [
+        position
+        for position in others
+        if table.names[position] in samples
+        or (holds_numbers(table, position) and not _GENE_ANNOTATION.fullmatch(table.names[position]))
+    ]
+    if not counted or not table.height:
+        raise PbframeError(f"{table.label} holds no counts: its header is {listing(table.names)}. Check the file.")
+    table.require_distinct_names()
+    table, names, notices = _without_summaries(table, naming)
+    columns = table.pick(counted)
+    counts = stack_counts(columns, fractional, lambda at, row: f"gene {names[row]!r} of sample {columns.names[at]!r}")
+    annotation = as_metadata(table.pick(sorted(set(others) - set(counted))), row_names="row_name")
+    return Counted(pl.DataFrame({"sample": columns.names}), gene_table(names, annotation), counts, notices)
+
+
+def _gene_column(table: Table, samples: Collection[str]) -> int:
+    first = table.names[0]
+    if first not in samples and (not first or GENE_HEADER.fullmatch(first) or not holds_numbers(table, 0)):
+        return 0
+    named = (position for position, name in enumerate(table.names) if name not in samples)
+    position = next(
+        (at for at in named if GENE_HEADER.fullmatch(table.names[at]) or not holds_numbers(table, at)), None
+    )
+    if position is None and not (first.casefold() == "id" or (samples and first not in samples)):
+        raise PbframeError(f'No column of {table.label} seems to name the genes. Add one, or name it: gene="{first}".')
+    return position or 0
+
+
+def _without_summaries(table: Table, naming: int) -> tuple[Table, pl.Series, tuple[str, ...]]:
+    names = table.text(naming)
+    ends = pl.concat([names.head(4), names.tail(8)])
+    if not ends.str.contains(_SUMMARY_ROW).any() and not names.str.starts_with("__").any():
+        if not (names == "no_feature").any():
+            return table, names, ()
+    summary = names.str.contains(_SUMMARY_ROW).fill_null(False)
+    notice = f"The rows {listing(names.filter(summary))} are summaries, not genes, and were left out."
+    return (
+        replace(table, columns=[column.filter(~summary) for column in table.columns]),
+        names.filter(~summary),
+        (notice,),
+    )
+
+
+def split_gene_columns(table: Table, metadata: Collection[str]) -> tuple[list[int], list[int], tuple[str, ...]]:
+    """The positions of the metadata and of the genes, and a notice where numeric metadata could hide among genes."""
+    genes = [
+        position
+        for position, name in enumerate(table.names)
+        if name and name not in metadata and not _ROW_ANNOTATION.fullmatch(name) and holds_numbers(table, position)
+    ]
+    if not genes:
+        raise PbframeError(
+            f"{table.label} holds no counts: its columns are {listing(table.names)}. Give a numeric column for each "
+            "gene, or name the columns of a long table with gene= and count=."
+        )
+    others = sorted(set(range(len(table.names))) - set(genes))
+    notice = (
+        f"{len(genes):,} numeric columns of {table.label} were read as genes, from {table.names[genes[0]]!r} to "
+        f"{table.names[genes[-1]]!r}. List any that are not genes in metadata=."
+    )
+    return others, genes, (notice,) if len(others) > 1 else ()
+
+
+def genes_in_columns(table: Table, unit: str, metadata: Collection[str], fractional: bool) -> Counted:
+    """A row for each cell or sample, called a `unit` in messages."""
+    others, genes, notices = split_gene_columns(table, metadata)
+    columns = table.pick(genes)
+    counts = stack_counts(columns, fractional, lambda at, row: f"gene {columns.names[at]!r} in row {row + 1}")
+    units = as_metadata(table.pick(others), keys=[unit, *table.names[:1]], row_names=unit)
+    return Counted(units, pl.DataFrame({"gene": columns.names}), np.ascontiguousarray(counts.T), notices)
