@@ -65,6 +65,7 @@ def _tasks_of(number: int, source: Source, codes: np.ndarray, fractional: bool) 
         for block in source.matrix.blocks(codes):
             if not len(block.profiles) or not block.size:
                 continue
+            require_room(len(block.profiles), len(block.genes))
             if task:
                 window = len(task.profiles) * len(task.genes)
                 profiles, genes = np.union1d(task.profiles, block.profiles), range(task.genes.start, block.genes.stop)

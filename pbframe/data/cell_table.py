@@ -1,6 +1,7 @@
 """One table of the cells of all sources, and metadata joined to it by barcode."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import polars as pl
 
@@ -43,8 +44,10 @@ def metadata_keys(cells: pl.DataFrame, barcode: str, lookup: Lookup, several: bo
         column = name if name in lookup.frame.columns else _column_holding(cells[name], lookup.frame)
         if column is not None:
             pairs[name] = column
-    # With nothing in common, let the join show examples of both sides.
-    return pairs or {ours[-1]: lookup.frame.columns[0]}
+    by_source = "source" in pairs and lookup.frame[pairs["source"]].is_unique().all()
+    if ours[-1] not in pairs and not by_source:  # let the join show examples of both sides
+        pairs[ours[-1]] = next((name for name in lookup.frame.columns if name not in pairs.values()), ours[-1])
+    return pairs
 
 
 def _column_holding(values: pl.Series, table: pl.DataFrame) -> str | None:
@@ -79,3 +82,28 @@ def join_cells(cells: pl.DataFrame, lookup: Lookup, pairs: Mapping[str, str], ba
     )
     told = "; ".join(f"{name} {hits:,} of {total:,} ({hits / total:.0%})" for name, total, hits in rates.iter_rows())
     return Joined(joined.frame, joined.matched, (*joined.notices, f"Cells with a row in {lookup.label}: {told}."))
+
+
+def with_uncounted_cells(source: Source, name: str, lookup: Lookup, pairs: Mapping[str, str]) -> Source:
+    """In a long table an absent row is a zero, so a cell that only the metadata lists is a cell of zeros."""
+    column = pairs.get("barcode" if "source" in pairs else source.barcode)
+    if not source.open_ended or column is None:
+        return source
+    barcodes = source.cells[source.barcode]
+    theirs = lookup.key_for(barcodes, column)
+    ours = lookup.names(pairs["source"]) == name if "source" in pairs else theirs.is_not_null()
+    known = theirs.is_in(as_text(barcodes).implode())
+    extra = (ours & ~known).fill_null(False)
+    if not extra.any() or not (ours & known).any():
+        return source
+    shared = [other for other in lookup.frame if other.name in source.cells.columns and other.name != source.barcode]
+    names = theirs if barcodes.dtype in (pl.String, pl.Enum) else lookup.frame[column]
+    added = pl.DataFrame([names.alias(source.barcode), *shared]).filter(extra)
+    unlike = [key for key, dtype in added.schema.items() if dtype != source.cells.schema[key]]
+    enums = pl.selectors.by_name(unlike) & pl.selectors.enum()
+    both = [table.with_columns(enums.cast(pl.String)) for table in (source.cells, added)]
+    notice = (
+        f"{counted(added.height, 'cell')} of {lookup.label} never occur in {source.label}, and count as cells of "
+        f"zeros: {listing(theirs.filter(extra), 3)}. If they are no part of the data, remove them from the metadata."
+    )
+    return replace(source, cells=pl.concat(both, how="diagonal_relaxed"), notices=(*source.notices, notice))

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.data.aggregation import Plan
-from pbframe.data.cell_table import join_cells, metadata_keys, stack_cells
+from pbframe.data.cell_table import join_cells, metadata_keys, stack_cells, with_uncounted_cells
 from pbframe.data.display import Summary
 from pbframe.data.expressions import add_columns, keep_mask
 from pbframe.data.genes import named_by, share_genes
@@ -21,6 +21,7 @@ from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.blocks import Source
 from pbframe.io.cell_tables import TableRequest
 from pbframe.io.files import named_sources, stamp
+from pbframe.io.layout import CELL_COLUMNS
 from pbframe.io.sources import open_source
 from pbframe.io.tables import TableOptions
 
@@ -90,7 +91,11 @@ class Cells:
         return Pseudobulk(grouping.profiles, plan, grouping.account, self.sources)
 
     def _join(self, lookup: Lookup, pairs: Mapping[str, str]) -> "Cells":
-        barcodes = {"barcode", *(source.barcode for source in self._plan.sources)}
+        first = self._plan.sources[0]
+        names_cells = first.barcode in CELL_COLUMNS or (
+            first.barcode in pairs and first.cells[first.barcode].is_unique().all()
+        )
+        barcodes = {"barcode", first.barcode} if names_cells else {"barcode"}
         joined = join_cells(self._table, lookup, pairs, barcodes)
         sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
         return replace(self, _table=joined.frame, _account=self._account.noting(joined.notices), sources=sources)
@@ -144,21 +149,31 @@ def scan_cells(
         keys = ["source", "barcode", "cell", *([cell] if cell else [])]
         lookup = read_lookup(cells, "the cell metadata", replace(options, sheet=sheet), keys, "barcode")
     described = {*key_names(metadata, "metadata"), *(lookup.frame.columns if lookup else ())}
-    request = TableRequest(options, cell, gene, count, described, fractional)
+    request = TableRequest(options, cell, gene, count, described, fractional, lookup.frame if lookup else None)
     several = isinstance(counts, list | tuple | Mapping)
-    named = named_sources(counts) if several else {"the counts": counts}
+    named, notices = named_sources(counts) if several else ({"the counts": counts}, [])
     sources = {name: open_source(source, name, layer, request) for name, source in named.items()}
     if several:
-        sources = {
-            name: replace(s, label=s.label if name in s.label else f"{name} ({s.label})") for name, s in sources.items()
-        }
-    first = next(iter(sources.values()))
-    table, notices = stack_cells(sources) if several else (first.cells, [])
-    if not table.height:
-        raise PbframeError(f"There are no cells in {first.label}. Check the file.")
+        sources = {name: _labelled(source, name) for name, source in sources.items()}
+    table, stacked = _cell_table(sources, several)
+    pairs = metadata_keys(table, next(iter(sources.values())).barcode, lookup, several) if lookup else {}
+    if lookup and any(source.open_ended for source in sources.values()) and (not several or "source" in pairs):
+        sources = {name: with_uncounted_cells(source, name, lookup, pairs) for name, source in sources.items()}
+        table, stacked = _cell_table(sources, several)
     plan, account = _plan(sources, gene_names, fractional)
-    scanned = Cells(table, np.arange(table.height), plan, account.noting(notices), tuple(plan.stamps))
-    return scanned._join(lookup, metadata_keys(table, first.barcode, lookup, several)) if lookup else scanned
+    scanned = Cells(table, np.arange(table.height), plan, account.noting([*notices, *stacked]), tuple(plan.stamps))
+    return scanned._join(lookup, pairs) if lookup else scanned
+
+
+def _labelled(source: Source, name: str) -> Source:
+    return source if name in source.label else replace(source, label=f"{source.label} of {name}")
+
+
+def _cell_table(sources: Mapping[str, Source], several: bool) -> tuple[pl.DataFrame, list[str]]:
+    for source in sources.values():
+        if not source.cells.height:
+            raise PbframeError(f"There are no cells in {source.label}. Check the file, or leave it out.")
+    return stack_cells(sources) if several else (next(iter(sources.values())).cells, [])
 
 
 def _plan(sources: Mapping[str, Source], gene_names: str | None, fractional: bool) -> tuple[Plan, Account]:

@@ -12,7 +12,7 @@ from pbframe.errors import PbframeError, listing, unknown
 from pbframe.io.files import first_line
 from pbframe.io.frames import tidy
 
-_COMPARISON = re.compile(r"\) [=!]=v? \(|\.is_in\(")
+_COMPARISON = re.compile(r"\) [=!]=v? \(|[._]is_in\(")
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def keep_mask(
             if not isinstance(test, pl.Expr | pl.Series) and not (isinstance(test, str) and test in frame.columns):
                 raise PbframeError(f'A filter is a polars expression, such as pl.col("age") > 30, not {test!r}.')
         notices = check_levels(frame, tests, table, strict=strict)
-        results = [frame.with_columns(**{"\0": test})["\0"] for test in tests]
+        results = [frame.with_columns(passes=test)["passes"] for test in tests]
         if not results or any(result.dtype != pl.Boolean for result in results):
             raise PbframeError(f"A filter on {table} must be true or false in each row. Compare the column to a value.")
         mask = pl.select(pl.all_horizontal(results)).to_series()
@@ -100,7 +100,7 @@ def _comparisons(expression: pl.Expr) -> Iterator[tuple[str, pl.Series]]:
         inputs = node.meta.pop()
         pending += inputs
         columns = [item for item in inputs if item.meta.is_column()]
-        constants = [item for item in inputs if not item.meta.root_names() and not item.meta.has_multiple_outputs()]
+        constants = [item for item in inputs if item.meta.is_literal(allow_aliasing=True)]
         if len(inputs) == 2 and len(columns) == len(constants) == 1 and _COMPARISON.search(str(node)):
             values = pl.select(constants[0]).to_series()
             values = values.explode() if values.dtype == pl.List else values

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from pbframe.data.profiles import key_names, labels
 from pbframe.errors import PbframeError, counted, listing, unknown
 from pbframe.io.files import existing, is_path
-from pbframe.io.grid import as_text
-from pbframe.io.tables import TableOptions, as_metadata, open_table, stray_text
+from pbframe.io.grid import Table, as_text
+from pbframe.io.numbers import as_words
+from pbframe.io.tables import TableOptions, as_metadata, open_table, stray_text, with_row_names
 
 JoinKeys = str | Sequence[str] | Mapping[str, str]
+
+ROW_NUMBER = "row_number"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,19 @@ class Lookup:
     label: str
     notices: tuple[str, ...] = ()
     paths: tuple[Path, ...] = ()
+    table: Table | None = None  # as it was read
+
+    def names(self, column: str) -> pl.Series:
+        """A column as it was written, where 1.10 is not yet 1.1."""
+        if self.table and self.table.notation:
+            return as_words(self.table.columns[self.table.names.index(column)]).alias(column)
+        return as_text(self.frame[column])
+
+    def key_for(self, ours: pl.Series, column: str) -> pl.Series:
+        """Text is compared with what was written, and a number with what it means."""
+        if column not in self.frame.columns:
+            raise unknown("column", column, self.frame.columns, self.label)
+        return self.names(column) if ours.dtype in (pl.String, pl.Enum) else as_text(self.frame[column])
 
 
 @dataclass(frozen=True)
@@ -46,8 +63,16 @@ def read_lookup(source: Any, role: str, options: TableOptions, keys: Sequence[st
     table = open_table(source, role, options)
     if not table.height:
         raise PbframeError(f"{table.label} has no rows below its header, {listing(table.names)}. Check the table.")
-    frame = as_metadata(table, [*keys, table.names[0] or row_names], row_names)
-    return Lookup(frame, table.label, tuple(stray_text(table, frame)), (existing(source),) if is_path(source) else ())
+    if len(table.names) > 1 and not table.names[0] and _numbers_rows(table.text(0)):
+        table, row_names = table.pick([*range(1, len(table.names)), 0]), ROW_NUMBER
+    table = with_row_names(table, row_names)
+    frame = as_metadata(table, keys)
+    paths = (existing(source),) if is_path(source) else ()
+    return Lookup(frame, table.label, tuple(stray_text(table, frame)), paths, table)
+
+
+def _numbers_rows(names: pl.Series) -> bool:
+    return any(names.equals(pl.int_range(start, start + len(names), eager=True).cast(pl.String)) for start in (0, 1))
 
 
 def read_joined(source: Any, on: JoinKeys, options: TableOptions) -> tuple[Lookup, dict[str, str]]:
@@ -59,8 +84,7 @@ def read_joined(source: Any, on: JoinKeys, options: TableOptions) -> tuple[Looku
 
 def join(left: pl.DataFrame, lookup: Lookup, pairs: Mapping[str, str], noun: str) -> Joined:
     """`noun` is what a row on the left is: a cell or a sample."""
-    ours = _keys(left, list(pairs), f"the {noun} table")
-    theirs = _keys(lookup.frame, list(pairs.values()), lookup.label)
+    ours, theirs = matching_keys(left, lookup, pairs, noun)
     require_distinct(theirs.drop_nulls(), list(pairs.values()), lookup.label)
     rows = ours.join(theirs.with_row_index("row"), on=ours.columns, how="left", maintain_order="left")["row"]
     matched = rows.is_not_null()
@@ -77,7 +101,7 @@ def join(left: pl.DataFrame, lookup: Lookup, pairs: Mapping[str, str], noun: str
     if not matched.all():
         lacking = ours.filter(~matched)
         notices.append(f"{lookup.label} has no row for {counted(lacking.height, noun)}: {_examples(lacking)}.")
-    unused = theirs.filter(~pl.int_range(pl.len(), dtype=rows.dtype).is_in(rows.drop_nulls().unique().implode()))
+    unused = theirs.filter(np.bincount(rows.drop_nulls().to_numpy(), minlength=theirs.height) == 0)
     if unused.height:
         notices.append(f"No {noun} matches {counted(unused.height, 'row')} of {lookup.label}: {_examples(unused)}.")
     return Joined(left.hstack([column for column in added if column.name not in left.columns]), matched, tuple(notices))
@@ -92,11 +116,16 @@ def require_distinct(keys: pl.DataFrame, names: Sequence[str], label: str) -> No
         )
 
 
-def _keys(frame: pl.DataFrame, names: list[str], label: str) -> pl.DataFrame:
-    for name in names:
-        if name not in frame.columns:
-            raise unknown("column", name, frame.columns, label)
-    return pl.DataFrame({str(position): as_text(frame[name]) for position, name in enumerate(names)})
+def matching_keys(
+    left: pl.DataFrame, lookup: Lookup, pairs: Mapping[str, str], noun: str
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The keys of both sides as text, under the same names."""
+    for name in pairs:
+        if name not in left.columns:
+            raise unknown("column", name, left.columns, f"the {noun} table")
+    ours = {f"key {name}": as_text(left[name]) for name in pairs}
+    theirs = {f"key {name}": lookup.key_for(left[name], column) for name, column in pairs.items()}
+    return pl.DataFrame(ours), pl.DataFrame(theirs)
 
 
 def _examples(keys: pl.DataFrame) -> str:

@@ -64,7 +64,7 @@ def from_table(table: Table, request: Request) -> Libraries:
         columns = long_columns(table, request.gene, request.count, required=request.layout == "long")
         if columns:
             return _from_long(table, columns, request)
-    match = best_match(request.samples.frame, table.names) if request.samples else None
+    match = best_match(request.samples, table.names) if request.samples else None
     if _samples_are_rows(table, request, match):
         return _from_samples_in_rows(table, request)
     if lacks_header(table) and request.layout is None and not (match and match.found >= len(table.names) - 1):
@@ -89,7 +89,7 @@ def _samples_are_rows(table: Table, request: Request, across: Match | None) -> b
     if GENE_HEADER.fullmatch(first) and first not in request.sample:
         return False
     if request.samples and across:
-        down = best_match(request.samples.frame, table.text(0).fill_null("").to_list()).found / table.height
+        down = best_match(request.samples, table.text(0).fill_null("").to_list()).found / table.height
         share = across.found / (len(table.names) - 1)
         if down != share or not down:
             return down > share
@@ -117,10 +117,14 @@ def _from_samples_in_rows(table: Table, request: Request) -> Libraries:
 
 def from_files(sources: Mapping[str, Any], request: Request, options: TableOptions) -> Libraries:
     """Genes in rows. A file with one column of counts gives its own name to that sample."""
-    parts, names, paths = {}, [], []
+    parts: dict[str, Counted] = {}
+    names: list[str] = []
+    paths: list[str] = []
     for name, source in sources.items():
         table = without_row_numbers(open_table(source, name, options))
         table = headed(table, name) if lacks_header(table) else table
+        if request.count:
+            table = table.pick([find_column(table, column) or 0 for column in (request.gene, request.count)])
         parts[name] = part = genes_in_rows(table, request.gene, (), request.fractional)
         columns = part.units.to_series().to_list()
         names += [name] if len(columns) == 1 else columns
@@ -148,9 +152,12 @@ def _described(counted: Counted, label: str, request: Request, *other_namings: S
     if samples is None:
         return Libraries(units, (units.columns[0],), sums, Account().noting(notices))
     names = as_text(units.to_series()).fill_null("").to_list()
-    match = best_match(samples.frame, names, *other_namings)
+    match = best_match(samples, names, *other_namings)
     account = account_for(match, names, samples, label).noting(notices)
     table = samples.frame[[row for row in match.rows if row is not None]]
+    written = samples.names(match.column).gather([row for row in match.rows if row is not None])
+    if not as_text(table[match.column]).equals(written):
+        table = table.with_columns(written)
     if match.found < len(names):
         found = np.array([row is not None for row in match.rows])
         sums, units = sums.keep_profiles(found), units.filter(found)
@@ -179,9 +186,7 @@ def _from_long(table: Table, columns: LongColumns, request: Request) -> Librarie
     if request.samples:
         pairs = {name: name for name in keys if name in described}
         if not pairs:
-            pairs = {
-                names[0]: best_match(request.samples.frame, as_text(units[names[0]]).fill_null("").to_list()).column
-            }
+            pairs = {names[0]: best_match(request.samples, as_text(units[names[0]]).fill_null("").to_list()).column}
         joined = join(units, request.samples, pairs, "sample")
         aliases = [units[ours].alias(theirs) for ours, theirs in pairs.items() if theirs not in units.columns]
         units, account = joined.frame.hstack(aliases), account.noting(joined.notices)

@@ -19,15 +19,14 @@ def spread(
     """The counts by unit and gene, and the columns that describe neither. `keys` are known to tell units apart."""
     names = table.text(gene).alias("gene")
     values = stack_counts(table.pick([count]), fractional, lambda _, row: f"gene {names[row]!r} in row {row + 1}")[0]
-    metadata = as_metadata(table.pick([at for at in range(len(table.names)) if at not in (gene, count)]), keys, "row")
+    metadata = as_metadata(table.pick([at for at in range(len(table.names)) if at not in (gene, count)]), keys)
     genes, gene_codes = group(names.to_frame())
     units, codes = group(metadata[list(keys)])
     constant, varying = carry(metadata.drop(keys), codes, units)
     annotation, _ = carry([metadata[name] for name in varying], gene_codes, genes)
     if _repeats(codes, gene_codes, units.height, genes.height):
         # Several libraries share the keys. What else describes them tells them apart.
-        described = {column.name for column in annotation}
-        finer = [name for name in varying if name not in described and not metadata[name].dtype.is_float()]
+        finer = [name for name in varying if _describes_libraries(metadata[name], gene_codes)]
         units, codes = group(metadata[[*keys, *finer]])
         if _repeats(codes, gene_codes, units.height, genes.height):
             raise _repeated_row(
@@ -39,11 +38,20 @@ def spread(
     return Counted(units.hstack(constant), gene_table(genes["gene"], pl.DataFrame(annotation)), counts), varying
 
 
+def _describes_libraries(column: pl.Series, gene_codes: np.ndarray) -> bool:
+    """Not a measurement, a row number, or an id that tells apart the few genes which share a name."""
+    if column.dtype.is_float():
+        return False
+    pairs = pl.DataFrame({"value": column, "gene": gene_codes}).unique()
+    values_per_gene = np.bincount(pairs["gene"].to_numpy())
+    return bool(np.median(values_per_gene) > 1) and (len(values_per_gene) == 1 or pairs["value"].is_duplicated().any())
+
+
 def _repeats(codes: np.ndarray, gene_codes: np.ndarray, units: int, genes: int) -> bool:
     require_room(units, genes)
     seen = np.zeros((units, genes), bool)
     seen[codes, gene_codes] = True
-    return np.count_nonzero(seen) < len(codes)
+    return int(np.count_nonzero(seen)) < len(codes)
 
 
 def _repeated_row(keys: pl.DataFrame, pairs: np.ndarray) -> PbframeError:

@@ -46,7 +46,7 @@ def read_pseudobulk(
         fractional: Accept estimated counts, which need not be whole numbers.
         layout: `"genes_in_rows"`, `"samples_in_rows"` or `"long"`, where the table does not show which.
         gene: The column that names the genes.
-        count: The column of counts in a long table.
+        count: The column of counts in a long table, or in each file of a list.
         metadata: With samples in rows, the numeric columns that are not genes.
         encoding: That of text files, if not UTF-8.
         decimal: `"."` or `","`, where a text file does not show which.
@@ -66,8 +66,9 @@ def read_pseudobulk(
         lookup, sample_keys, stratum_keys, fractional, layout, gene, count, key_names(metadata, "metadata")
     )
     if isinstance(counts, list | tuple | Mapping):
-        named = named_sources(counts)
+        named, notices = named_sources(counts)
         libraries, paths = from_files(named, request, options), list(named.values())
+        libraries = replace(libraries, account=libraries.account.noting(notices))
     else:
         libraries, paths = from_table(open_table(counts, "the counts table", options), request), [counts]
     sources = (*(existing(path) for path in paths if is_path(path)), *(lookup.paths if lookup else ()))
@@ -101,6 +102,7 @@ def _sum_by_keys(
         keys, codes = keys.filter(complete), renumber(codes, complete)
     members = np.flatnonzero(codes >= 0)
     others = [column for column in table if column.name not in keys.columns]
+    varying: dict[str, list[str]]
     if len(members) == keys.height:
         order = members[np.argsort(codes[members])]
         constant, varying = [column.gather(order) for column in others], {}

@@ -54,7 +54,7 @@ def is_anndata(source: object) -> bool:
 
 
 def stored_layers(root: Any, path: Path) -> Layers:
-    nodes = {"raw": root[name] for name in ("raw.X", "raw/X") if name in root}
+    nodes = {"raw": root[raw]} if (raw := "raw/X" if "raw/X" in root else "raw.X") in root else {}
     nodes |= {name: root["layers"][name] for name in sorted(root["layers"].keys())} if "layers" in root else {}
     nodes = ({"X": root["X"]} if "X" in root else {}) | nodes
     present = {name: node for name, node in nodes.items() if attribute(node, "encoding-type") != "null"}

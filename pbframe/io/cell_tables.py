@@ -28,7 +28,16 @@ from pbframe.io.tables import (
     partition,
     scan_parquet_file,
 )
-from pbframe.io.wide import GENE_HEADER, genes_in_columns, genes_in_rows, split_gene_columns, without_row_numbers
+from pbframe.io.wide import (
+    GENE_HEADER,
+    genes_in_columns,
+    genes_in_rows,
+    split_gene_columns,
+    unnamed_rows,
+    without_row_numbers,
+)
+
+_PART_VALUES = 4 * BLOCK_VALUES
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ class TableRequest:
     count: str | None
     metadata: Collection[str]  # numeric columns that are not genes
     fractional: bool
+    described: pl.DataFrame | None = None  # the cell metadata, whose names show which way a wide table lies
 
 
 def from_table(source: Any, label: str, request: TableRequest) -> Source:
@@ -49,13 +59,14 @@ def from_table(source: Any, label: str, request: TableRequest) -> Source:
         return _lazy([_parquet_piece(paths[0], file) for file in files], paths[0].name, request, partitions, paths)
     if isinstance(source, pl.LazyFrame):
         return _lazy([Piece(source, [(source, None)])], label, request, [], paths)
-    table = without_row_numbers(open_table(source, label, request.options))
-    columns = long_columns(table, request.gene, request.count)
-    if columns is None:
-        return _wide_in_memory(table, request, paths)
-    frame = source if isinstance(source, pl.DataFrame) else _typed_long(table, columns, request)
-    parts = [(part.lazy(), part.height) for part in frame.iter_slices(2 * BLOCK_VALUES)]
-    return _lazy([Piece(frame.lazy(), parts)], table.label, request, [], paths)
+    if not isinstance(source, pl.DataFrame):
+        table = without_row_numbers(open_table(source, label, request.options))
+        columns = long_columns(table, request.gene, request.count)
+        if columns is None:
+            return _wide_in_memory(table, request, paths)
+        source, label = _typed_long(table, columns, request), table.label
+    slices = source.iter_slices(1 + _PART_VALUES // max(source.width, 1))
+    return _lazy([Piece(source.lazy(), [(part.lazy(), part.height) for part in slices])], label, request, [], paths)
 
 
 def _parquet_piece(root: Path, file: Path) -> Piece:
@@ -67,7 +78,7 @@ def _parquet_piece(root: Path, file: Path) -> Piece:
     start = stop = 0
     for number in range(layout.num_row_groups):
         stop += layout.row_group(number).num_rows
-        if (stop - start) * layout.num_columns >= 4 * BLOCK_VALUES or number == layout.num_row_groups - 1:
+        if (stop - start) * layout.num_columns >= _PART_VALUES or number == layout.num_row_groups - 1:
             parts.append((scan.slice(start, stop - start), stop - start))
             start = stop
     return Piece(scan, parts)
@@ -88,7 +99,7 @@ def _typed_long(table: Table, columns: LongColumns, request: TableRequest) -> pl
     counts = stack_counts(table.pick([columns.count]), request.fractional, lambda _, row: f"row {row + 1}")[0]
     rest = table.pick([at for at in range(len(table.names)) if at not in (columns.gene, columns.count)])
     genes = table.text(columns.gene).alias(table.names[columns.gene])
-    return as_metadata(rest, [cell], "row").hstack([genes, pl.Series(table.names[columns.count], counts)])
+    return as_metadata(rest, [cell]).hstack([genes, pl.Series(table.names[columns.count], counts)])
 
 
 def _lazy(
@@ -96,6 +107,8 @@ def _lazy(
 ) -> Source:
     empty = pieces[0].table.collect_schema().to_frame()
     header = Table(label, empty.columns, empty.get_columns())
+    if not header.names:
+        raise PbframeError(f"{label} has no columns. Check the table.")
     columns = long_columns(header, request.gene, request.count)
     if columns is None:
         return _wide_lazy(pieces, header, request, paths)
@@ -116,37 +129,40 @@ def _barcode(cells: pl.DataFrame, request: TableRequest) -> str:
     return cells.columns[position or 0]
 
 
+def _genes_are_rows(header: Table, request: TableRequest) -> bool:
+    if request.gene or GENE_HEADER.fullmatch(header.names[0]):
+        return True
+    texts = (
+        [column for column in request.described if column.dtype == pl.String] if request.described is not None else []
+    )
+    return any(2 * column.is_in(header.names[1:]).sum() > min(len(column), len(header.names) - 1) for column in texts)
+
+
 def _wide_in_memory(table: Table, request: TableRequest, paths: tuple[Path, ...]) -> Source:
-    if request.gene or (GENE_HEADER.fullmatch(table.names[0]) and table.columns[0].dtype == pl.String):
+    if _genes_are_rows(table, request):
         counted = genes_in_rows(table, request.gene, (), request.fractional)
-        counted = replace(counted, units=counted.units.rename({"sample": "cell"}))
+        cells = counted.units.rename({"sample": "cell"})
     else:
         counted = genes_in_columns(table, "cell", _metadata_names(table, request), request.fractional)
-    cells = _with_rows(counted.units, len(counted.counts))
+        cells = counted.units
     matrix = Dense(MemoryArray(counted.counts))
     return Source(table.label, cells, _barcode(cells, request), counted.genes, matrix, paths, counted.notices)
 
 
-def _with_rows(cells: pl.DataFrame, rows: int) -> pl.DataFrame:
-    if not cells.width:
-        raise PbframeError(
-            f"The table has {rows:,} rows of counts, but no column that names or describes the cells. Add one."
-        )
-    return cells
-
-
 def _wide_lazy(pieces: Sequence[Piece], header: Table, request: TableRequest, paths: tuple[Path, ...]) -> Source:
     rows = pl.concat([piece.table for piece in pieces], how="diagonal_relaxed")
-    if request.gene or (GENE_HEADER.fullmatch(header.names[0]) and header.columns[0].dtype == pl.String):
+    if _genes_are_rows(header, request):
         return _wide_in_memory(open_table(rows, header.label, request.options), request, paths)
     if any(set(piece.table.collect_schema()) != set(header.names) for piece in pieces):
         raise PbframeError(
             f"The files of {header.label} have different columns. Give them as a list, to match by name."
         )
     others, genes, notices = split_gene_columns(header, _metadata_names(header, request))
+    if not others:
+        raise unnamed_rows(header.label, "cell")
     described = rows.select(pl.nth(others)).collect()
     table = index_first(Table(header.label, described.columns, described.get_columns()))
-    cells = _with_rows(as_metadata(table, row_names="cell"), described.height)
+    cells = as_metadata(table, row_names="cell")
     names = header.pick(genes).names
     parts = [
         (part.select(pl.selectors.by_name(names)), cells.height if size is None else size)

@@ -8,7 +8,7 @@ import polars as pl
 
 from pbframe.errors import PbframeError
 from pbframe.io.grid import Table
-from pbframe.io.numbers import MISSING, plain_numbers, trimmed
+from pbframe.io.numbers import as_words, plain_numbers
 
 LARGEST_COUNT = 2**53 - 1  # up to here a float64 holds every whole number
 MOST_SUMS = 2**30  # 8 GiB
@@ -19,7 +19,7 @@ def require_room(profiles: int, genes: int) -> None:
         raise PbframeError(
             f"{profiles:,} profiles by {genes:,} genes would take {profiles * genes / 2**27:,.1f} GiB, and the limit "
             f"is {MOST_SUMS / 2**27:.0f} GiB. Check that the keys name samples and not cells, or take a part at a "
-            "time with filter or filter_genes."
+            "time with filter."
         )
 
 
@@ -37,7 +37,7 @@ def not_a_count(value: float, where: str, remedy: str = "") -> PbframeError:
         fault = f"{value:.7g}, which is too large to be a count. Give raw counts"
     else:
         fault = (
-            f"{value:.9g}, which is not a whole number. Give raw counts, not normalised or log values; "
+            f"{value:.8g}, which is not a whole number. Give raw counts, not normalised or log values; "
             "estimated counts need fractional=True"
         )
     return PbframeError(f"Not counts: {where} holds {fault}. {remedy}".strip())
@@ -73,11 +73,11 @@ def _parse(table: Table, place: Callable[[int, int], str]) -> pl.Series:
     if not values.has_nulls():
         return values
     rest = values.is_null().arg_true()
-    words = trimmed(text.gather(rest))
+    words = as_words(text.gather(rest))
     # Among counts, 1.000 is as likely a thousand as one.
     plain = plain_numbers(words, replace(table.notation, point_is_usual=False), table.label)
     numbers = plain.cast(pl.Float64, strict=False)
-    strange = (numbers.is_null() & ~words.is_in(MISSING)).arg_true()
+    strange = (numbers.is_null() & words.is_not_null()).arg_true()
     if len(strange):
         where = place(*divmod(rest[strange[0]], table.height))
         raise PbframeError(f"Not counts: {where} in {table.label} holds {words[strange[0]]!r}. Correct or remove it.")

@@ -24,7 +24,7 @@ def read_sheet(path: Path, sheet: str | None, decimal: str | None, keyword: str)
     if not numbers:
         raise PbframeError(f"{path.name} is empty. It needs a header and at least one row.")
     position, names = find_header([rows[number] for number in numbers])
-    return assemble(path.name, names, grid.slice(numbers[position] + 1), Notation(decimal and "."))
+    return assemble(path.name, names, grid.slice(numbers[position] + 1), Notation(decimal if decimal == "." else None))
 
 
 def _choose(book: Any, path: Path, sheet: str | None, keyword: str) -> str:

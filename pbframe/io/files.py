@@ -1,6 +1,8 @@
 """Find the user's files, and turn whatever a reading library raises into an error that names them."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,12 +10,12 @@ from typing import Any
 
 from polars.exceptions import PanicException
 
-from pbframe.errors import PbframeError, listing
+from pbframe.errors import PbframeError
 
 PathLike = str | os.PathLike[str]
 
 COMPRESSIONS = (".gz", ".bz2", ".xz")
-_GENERIC_NAMES = {"outs", "matrix", "counts", "filtered_feature_bc_matrix", "raw_feature_bc_matrix"}
+_CELL_RANGER_NAME = re.compile(r"^outs$|(^|_)((filtered|raw)_feature_bc_)?matrix$")
 
 
 def is_path(source: object) -> bool:
@@ -49,35 +51,34 @@ def reading(
     """Libraries raise almost any class for a damaged file, so all are caught."""
     try:
         yield
-    except (PbframeError, MemoryError):
+    except PbframeError:
         raise
+    except MemoryError as error:
+        raise PbframeError(f"Reading {label} needs more memory than there is. Read a part at a time.") from error
     except (Exception, PanicException) as error:
         raise PbframeError(f"Cannot read {label}: {first_line(error).rstrip('.')}. {remedy}") from error
 
 
-def named_sources(sources: Sequence[Any] | Mapping[str, Any]) -> dict[str, Any]:
-    """Give each source of a list the name of its file, or of the folder that tells it from the others."""
+def named_sources(sources: Sequence[Any] | Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """A name for each source, from its file or else the folder that tells it from the others; and notices."""
     if not sources:
         raise PbframeError("The list of counts is empty. Check the pattern that should have found the files.")
-    paths = [
-        existing(item) for item in (sources.values() if isinstance(sources, Mapping) else sources) if is_path(item)
-    ]
-    if len({path.resolve() for path in paths}) < len(paths):
-        twice = {path for path in paths if sum(path.samefile(other) for other in paths) > 1}
-        raise PbframeError(f"The counts list {listing(sorted(twice))} more than once. Give each file once.")
+    given = sources.values() if isinstance(sources, Mapping) else sources
+    paths = [existing(source) for source in given if is_path(source)]
+    twice = [f"{path} is given {times} times." for path, times in Counter(paths).items() if times > 1]
     if isinstance(sources, Mapping):
-        return {str(name): source for name, source in sources.items()}
-    if len(paths) == len(sources):
-        parts = [_telling_parts(path) for path in paths]
-        for names in zip(*parts, strict=False):
-            if len(set(names)) == len(names):
-                return dict(zip(names, paths, strict=True))
+        return {str(name): source for name, source in sources.items()}, twice
+    if twice:
+        raise PbframeError(f"{twice[0]} List each file once.")
+    for names in zip(*map(_telling_parts, paths), strict=False):
+        if len(set(names)) == len(sources):
+            return dict(zip(names, paths, strict=True)), []
     raise PbframeError("The sources in the list have no names that tell them apart. Pass a dict of {name: source}.")
 
 
 def _telling_parts(path: Path) -> list[str]:
     own = path.name if path.is_dir() and path.suffix != ".zarr" else plain_name(path).stem
-    return [part for part in (own, *reversed(path.parent.parts)) if part not in _GENERIC_NAMES]
+    return [name for part in (own, *reversed(path.parent.parts)) if (name := _CELL_RANGER_NAME.sub("", part))]
 
 
 def stamp(path: Path) -> tuple[int, int]:

@@ -36,13 +36,12 @@ def from_pandas_column(column: Any) -> pl.Series:
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
         return from_array(column.to_numpy())
     values = column.to_numpy(dtype=object, na_value=None).tolist()
-    try:
-        series = pl.Series(values)
-    except (TypeError, OverflowError, pl.exceptions.PolarsError):  # mixed types
-        series = pl.Series(values, strict=False) if all(isinstance(v, int | float | None) for v in values) else None
-    if series is None or series.dtype == pl.Object:
-        return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
-    return series
+    kinds = {type(value.item() if isinstance(value, np.generic) else value) for value in values} - {type(None)}
+    if kinds == {int, float}:
+        return pl.Series(values, dtype=pl.Float64, strict=False)
+    if len(kinds) == 1 and (series := pl.Series(values, strict=False)).dtype != pl.Object:
+        return series
+    return pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
 
 
 def from_array(values: np.ndarray) -> pl.Series:

@@ -1,19 +1,16 @@
 """Find the header and the body in a grid of text, as a delimited file or a spreadsheet holds it."""
 
-import re
 from dataclasses import dataclass, replace
 from statistics import median_high
 
 import polars as pl
 
 from pbframe.errors import PbframeError, listing
-from pbframe.io.numbers import MISSING, Notation, trimmed, typed
+from pbframe.io.numbers import MISSING, Notation, looks_numeric, typed
 
 PROBED_ROWS = 60
 
 Row = list[str]
-
-_NUMERIC = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Table:
     def text(self, position: int) -> pl.Series:
         """A column of names, as written."""
         column = self.columns[position]
-        return trimmed(column) if self.notation else as_text(column)
+        return column.str.strip_chars() if self.notation else as_text(column)
 
     def value(self, position: int, *, key: bool = False) -> pl.Series:
         column = self.columns[position].alias(self.names[position])
@@ -70,8 +67,8 @@ def find_header(rows: list[Row]) -> tuple[int, Row]:
     usual = median_high(filled[len(rows) // 2 :])
     length = median_high(len(row) for row in rows[len(rows) // 2 :])
     for position, row in enumerate(rows):
-        complete = filled[position] >= usual and not row[0].startswith("#")
-        may_be_header = 2 * filled[position] > usual or (usual == 2 and not (row[0] and len(row) > 1))
+        complete = filled[position] + (not row[0]) >= usual and not row[0].startswith("#")
+        may_be_header = 2 * filled[position] > usual or (usual == 2 and len(row) == 1)
         if complete or (may_be_header and not _header_follows(rows[position + 1 :], usual)):
             return position, ["", *row] if _lacks_row_name(row, rows[position + 1 :], length) else row
     return 0, rows[0]
@@ -85,7 +82,7 @@ def _header_follows(rows: list[Row], usual: int) -> bool:
     first, *below = wide
     for position, name in enumerate(first[1:], 1):
         recurs = any(row[position : position + 1] == [name] for row in below)
-        if name and (name in MISSING or _NUMERIC.fullmatch(name) or recurs):
+        if name and (name in MISSING or looks_numeric(name) or recurs):
             return False
     return True
 
@@ -99,15 +96,11 @@ def _lacks_row_name(header: Row, body: list[Row], length: int) -> bool:
 def assemble(label: str, names: Row, body: pl.DataFrame, notation: Notation) -> Table:
     """Leave out empty rows and columns. Only the first column may be without a name."""
     names = [*names, *[""] * body.width][: body.width]
-    suspects = _blank(body.to_series(next((i for i, name in enumerate(names) if name), 0))).arg_true()
-    if len(suspects):
-        empty = body[suspects].select(pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")).to_series()
-        body = body.filter(pl.repeat(True, body.height, eager=True).scatter(suspects.filter(empty), False))
-    columns = body.get_columns()
-    used = [position for position, name in enumerate(names) if name or not _blank(columns[position]).all()]
+    columns = _without_filler(body, names).get_columns()
+    used = [position for position, name in enumerate(names) if name or _filled(columns[position]).any()]
     for position in used[1:]:
         if not names[position]:
-            row = int((~_blank(columns[position])).arg_true()[0])
+            row = int(_filled(columns[position]).arg_true()[0])
             raise PbframeError(
                 f"Column {position + 1} of {label} has no name, yet holds {columns[position][row]!r} in the row that "
                 f"starts with {columns[used[0]][row]!r}. Name the column, or quote values that contain the separator."
@@ -115,5 +108,14 @@ def assemble(label: str, names: Row, body: pl.DataFrame, notation: Notation) -> 
     return Table(label, names, columns, notation).pick(used)
 
 
-def _blank(column: pl.Series) -> pl.Series:
-    return column.str.strip_chars().fill_null("") == ""
+def _without_filler(body: pl.DataFrame, names: Row) -> pl.DataFrame:
+    """Filler is an empty row, or the header again where files were joined. One column finds the few suspects."""
+    position = next((position for position, name in enumerate(names) if name), 0)
+    suspects = body.to_series(position).str.strip_chars().fill_null("").is_in(["", names[position]]).arg_true()
+    rows = ([(field or "").strip() for field in row] for row in body[suspects].iter_rows()) if len(suspects) else ()
+    filler = [number for number, row in zip(suspects, rows, strict=True) if not any(row) or row == names]
+    return body.filter(pl.repeat(True, body.height, eager=True).scatter(filler, False)) if filler else body
+
+
+def _filled(column: pl.Series) -> pl.Series:
+    return column.str.strip_chars().fill_null("") != ""

@@ -6,6 +6,7 @@ import polars as pl
 
 from pbframe.errors import PbframeError, unknown
 from pbframe.io.grid import Table
+from pbframe.io.numbers import looks_numeric
 from pbframe.io.wide import GENE_HEADER
 
 CELL_COLUMNS = ("cell", "barcode", "cell_id", "cell_barcode")
@@ -38,16 +39,17 @@ def long_columns(table: Table, gene: str | None, count: str | None, *, required:
 
 def lacks_header(table: Table) -> bool:
     """Whether what was taken for the header looks like a gene and its counts."""
-    first, last = table.names[0], table.names[-1]
-    heading = (
-        not first or (GENE_HEADER.fullmatch(first) and not first[-1].isdigit()) or first.casefold() in ("id", "name")
+    if not table.notation or len(table.names) < 2:
+        return False
+    first = table.names[0]
+    return looks_numeric(table.names[-1]) and not (
+        GENE_HEADER.fullmatch(first) or first.casefold() in ("", "id", "name")
     )
-    return table.notation is not None and len(table.names) > 1 and last.isdigit() and not heading
 
 
 def headed(table: Table, sample: str) -> Table:
     """A file of htseq-count: genes, perhaps an attribute, and one sample's counts, under no header."""
-    if len(table.names) > 3 or (len(table.names) == 3 and table.names[1].isdigit()):
+    if len(table.names) > 3 or (len(table.names) == 3 and looks_numeric(table.names[1])):
         raise PbframeError(
             f"{table.label} seems to have no header: it starts with {', '.join(table.names[:4])}. Add a line that "
             "starts with gene and names each sample. Of a STAR file, keep only the column for your strandedness."

@@ -10,9 +10,11 @@ import polars as pl
 from pbframe.errors import PbframeError, listing
 from pbframe.io.blocks import Source
 from pbframe.io.entries import Entries, Stretch, entry_query
-from pbframe.io.frames import tidy
+from pbframe.io.frames import free_name, tidy
 from pbframe.io.grid import as_text
 from pbframe.io.wide import gene_table
+
+_PROBED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,26 @@ def from_long(table: LongTable) -> Source:
     if not schema[table.count].is_numeric():
         raise PbframeError(f"Column {table.count!r} of {table.label} holds {schema[table.count]}. Cast it to numbers.")
     others = [name for name in schema if name not in (table.cell, table.gene, table.count)]
-    annotation = _gene_annotation(table, others)
-    described = [table.cell, *(name for name in others if name not in annotation)]
+    annotation, measured = _not_about_cells(table, others)
+    described = [table.cell, *(name for name in others if name not in (*annotation, *measured))]
     found = [_distinct_runs(piece.table, described) for piece in table.pieces]
     cells, identity = _cells(table, pl.concat(found, how="diagonal_relaxed"))
     genes = _genes(table, annotation)
     stretches = []
+    row = free_name("row", identity)
+    numbered = cells.select(identity).with_row_index(row)
     for piece, own in zip(table.pieces, found, strict=True):
-        numbered = cells.select(identity).with_row_index("\0")
         own = own.select(pl.col(name).cast(cells.schema[name]) for name in identity).unique()
         own = own.join(numbered, on=identity, nulls_equal=True)
         types = piece.table.collect_schema()
-        cell, lookup = _cell_positions(own[table.cell], types[table.cell], own["\0"].to_numpy())
+        cell, lookup = _cell_positions(own[table.cell], types[table.cell], own[row].to_numpy())
         gene = _gene_positions(table.gene, types[table.gene], genes["gene"])
         count = pl.col(table.count) if not types[table.count].is_decimal() else pl.col(table.count).cast(pl.Float64)
         stretches += [Stretch(entry_query(part, cell, gene, count), rows, lookup) for part, rows in piece.parts]
     cells = pl.DataFrame([tidy(column) for column in cells])
-    return Source(table.label, cells, table.cell, genes, Entries(stretches, genes.height), table.paths, open_ended=True)
+    notices = (f"Ignored the columns {listing(measured)}, which describe neither cells nor genes.",) if measured else ()
+    matrix = Entries(stretches, genes.height)
+    return Source(table.label, cells, table.cell, genes, matrix, table.paths, notices, open_ended=True)
 
 
 def _distinct_runs(rows: pl.LazyFrame, names: Sequence[str]) -> pl.DataFrame:
@@ -70,19 +75,29 @@ def _distinct_runs(rows: pl.LazyFrame, names: Sequence[str]) -> pl.DataFrame:
     return rows.select(names).filter(starts | pl.col(names[0]).is_null()).unique().collect()
 
 
-def _gene_annotation(table: LongTable, others: Sequence[str]) -> list[str]:
-    """The columns that vary within cells but never within a gene."""
+def _not_about_cells(table: LongTable, others: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Of the columns that vary within cells: the gene annotation, and further measurements such as log counts."""
     if not others:
-        return []
-    per_cell = _distinct_runs(table.rows.head(10_000), [table.cell, *others])
-    suspects = [name for name in others if per_cell.n_unique([table.cell, name]) > per_cell.n_unique(table.cell)]
-    suspects += [name for name in table.partitions if name in others and name not in suspects]
-    return [
+        return [], []
+    head = table.rows.select(table.cell, *others).head(_PROBED_ROWS).collect()
+    cells = head[table.cell].n_unique()
+    # Testing a column takes a pass over the table, which the first rows can usually spare.
+    unsettled = [
         name
-        for name in suspects
-        if table.rows.select(table.gene, name).unique().select(pl.col(table.gene).is_unique().all()).collect().item()
-        and _distinct_runs(table.rows, [table.cell, name])[table.cell].is_duplicated().any()
+        for name in others
+        if cells == head.height or name in table.partitions or head.n_unique([table.cell, name]) > cells
     ]
+    varying = _varying_within(table.rows, table.cell, unsettled)
+    by_gene = _varying_within(table.rows, table.gene, varying)
+    return [name for name in varying if name not in by_gene], [name for name in by_gene if head[name].dtype.is_float()]
+
+
+def _varying_within(rows: pl.LazyFrame, key: str, names: Sequence[str]) -> list[str]:
+    if not names:
+        return []
+    differs = (pl.col(name).hash().min() != pl.col(name).hash().max() for name in names)
+    found = rows.group_by(key).agg(*differs).collect()
+    return [name for name in names if found[name].any()]
 
 
 def _cells(table: LongTable, found: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
@@ -98,7 +113,7 @@ def _cells(table: LongTable, found: pl.DataFrame) -> tuple[pl.DataFrame, list[st
         raise PbframeError(
             f"In {table.label}, {listing(column.name for column in example if column.n_unique() > 1)} varies within "
             f"the {table.cell} {name!r}. If barcodes repeat across samples, add the sample to each barcode. "
-            "Otherwise leave that column out."
+            "If it is a gene id, name it with gene=. Otherwise leave that column out."
         )
     return cells, identity
 

@@ -1,5 +1,6 @@
 """Type the text of a table: numbers, booleans and missing values, leaving ids as they were written."""
 
+import re
 from dataclasses import dataclass
 
 import polars as pl
@@ -14,6 +15,7 @@ _SPACES = "[ '’\u00a0\u202f]"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"
 # No leading zero, and no bare capital E: 001 and 1E5 are ids.
 _NUMBER = r"^[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+|E[+-]\d+)?$|^[+-]?\d\.\d+E\d+$|^[+-]?(?i:inf|infinity)$"
+_ROUGH_NUMBER = re.compile(r"[+−-]?[.,]?\d[\d.,'’\s]*([eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,9 @@ class Notation:
     point_is_usual: bool = True  # without other evidence, 1.234 is a fraction
 
 
-def trimmed(text: pl.Series) -> pl.Series:
-    """Without outer spaces, or the quotes that a space before them hid from the parser."""
-    return text.str.strip_chars().str.replace(r'^"(.*)"$', "$1").str.strip_chars()
-
-
 def plain_numbers(text: pl.Series, notation: Notation, where: str) -> pl.Series:
     """Respell numbers with a decimal point and no thousands marks. Other text comes back as no number."""
-    decimal = notation.decimal or _decimal_mark(text, notation, where)
+    decimal = _decimal_mark(text, notation, where)
     thousands = f"(?:{_SPACES}|[{'.' if decimal == ',' else ','}])"
     value = pl.first().str.replace("−", "-", literal=True)
     grouped = value.str.contains(_GROUPED.format(thousands, f"[{decimal}]"))
@@ -42,6 +39,7 @@ def plain_numbers(text: pl.Series, notation: Notation, where: str) -> pl.Series:
 
 
 def _decimal_mark(text: pl.Series, notation: Notation, where: str) -> str:
+    """What the values show, since one option serves several files; else what the user said."""
     marked = text.filter(text.str.contains(r"^[+−-]?[\d.,]*[.,]\d+([eE][+-]?\d+)?$"))
     doubtful = marked.str.contains(r"^[+−-]?[1-9]\d{0,2}[.,]\d{3}$")
     clear = marked.filter(~doubtful)
@@ -49,6 +47,8 @@ def _decimal_mark(text: pl.Series, notation: Notation, where: str) -> str:
         proof = rf"^[^{decimal}]*[{decimal}][^.,]+$|^[1-9]\d{{0,2}}([{other}]\d{{3}}){{2,}}$"
         if clear.str.contains(proof).any():
             return decimal
+    if notation.decimal:
+        return notation.decimal
     unclear = marked.filter(doubtful)
     if notation.point_is_usual:
         unclear = unclear.filter(unclear.str.contains(",", literal=True))
@@ -60,17 +60,22 @@ def _decimal_mark(text: pl.Series, notation: Notation, where: str) -> str:
     return "."
 
 
+def as_words(text: pl.Series) -> pl.Series:
+    """Text without outer spaces, and null for the spellings of a missing value."""
+    words = text.str.strip_chars()
+    return words.set(words.is_in(MISSING).fill_null(False), None)
+
+
 def typed(text: pl.Series, notation: Notation, where: str, *, key: bool = False) -> pl.Series:
-    """A column as numbers, booleans or text. A key stays text unless it reads back just as it was written."""
-    written = text.unique().drop_nulls()
-    words = trimmed(written)
-    words = words.set(words.is_in(MISSING), None)
-    values = _booleans(words) if not key else None
+    """A column as numbers, booleans or text. A key stays text where numbers would merge two values, as 1.1 and 1.10."""
+    written = text.unique(maintain_order=True).drop_nulls()
+    words = as_words(written)
+    values = _booleans(words)
     if values is None:
-        values = _numbers(words, Notation(".") if key else notation, f"column {text.name!r} of {where}")
-    if values is None or (key and not values.cast(pl.String).eq_missing(words).all()):
-        values = words
-    return text.replace_strict(written, values, default=None, return_dtype=values.dtype) if len(written) else text
+        values = _numbers(words, notation, f"column {text.name!r} of {where}")
+        if values is None or (key and values.drop_nulls().n_unique() < words.drop_nulls().n_unique()):
+            return as_words(text)
+    return text.replace_strict(written, values, default=None, return_dtype=values.dtype)
 
 
 def _booleans(words: pl.Series) -> pl.Series | None:
@@ -91,6 +96,9 @@ def _numbers(words: pl.Series, notation: Notation, where: str) -> pl.Series | No
 
 
 def mostly_numbers(text: pl.Series) -> bool:
-    words = trimmed(text.drop_nulls().head(1000))
-    words = words.filter(~words.is_in(MISSING))
-    return 2 * int(words.str.contains(r"^[+−-]?[\d.,][\d.,'’\s]*([eE][+-]?\d+)?$").sum()) > len(words)
+    words = [word for value in text.head(200) if value and (word := value.strip()) not in MISSING]
+    return 2 * sum(map(looks_numeric, words)) > len(words)
+
+
+def looks_numeric(word: str) -> bool:
+    return _ROUGH_NUMBER.fullmatch(word) is not None

@@ -82,7 +82,7 @@ def read_stored(path: Path) -> Stored:
         scan, genes = pl.scan_parquet(path, glob=False, hive_partitioning=False), _unpack(header["genes"])
         samples = scan.drop(_COUNTS).collect()
         require_room(samples.height, genes.height)
-        counts = np.ascontiguousarray(scan.select(_COUNTS).collect().to_series().to_numpy())
+        counts = np.ascontiguousarray(scan.select(_COUNTS).collect().to_series().to_numpy(writable=True))
         sample_keys, stratum_keys = tuple(header["sample_keys"]), tuple(header["stratum_keys"])
         distinct = samples[[*sample_keys, *stratum_keys]].is_unique().all() and genes["gene"].is_unique().all()
         if counts.shape != (samples.height, genes.height) or not distinct or not are_counts(counts, True).all():

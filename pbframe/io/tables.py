@@ -1,9 +1,10 @@
 """Open a table of any kind: a frame, parquet, a workbook or delimited text."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -54,8 +55,6 @@ def parquet_files(path: Path) -> list[Path]:
 
 def partition(folder: Path, file: Path) -> dict[str, str | None]:
     """The values that the `name=value` folders above a file give to all its rows."""
-    from urllib.parse import unquote
-
     pairs = (part.split("=", 1) for part in file.relative_to(folder).parts[:-1] if "=" in part)
     return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
 
@@ -109,11 +108,16 @@ def index_first(table: Table) -> Table:
     return Table(table.label, ["", *table.names[:-1]], [index, *columns])
 
 
-def as_metadata(table: Table, keys: Collection[str] = (), row_names: str = "sample") -> pl.DataFrame:
-    """Typed columns. An unnamed first column is called `row_names`."""
+def as_metadata(table: Table, keys: Collection[str] = (), row_names: str = "row_name") -> pl.DataFrame:
+    """Typed columns. An unnamed first column is called `row_names`, if that is free."""
+    table = with_row_names(table, row_names)
+    return pl.DataFrame([tidy(table.value(at, key=name in keys)) for at, name in enumerate(table.names)])
+
+
+def with_row_names(table: Table, row_names: str) -> Table:
     table.require_distinct_names()
-    names = [name or free_name(row_names, table.names) for name in table.names]
-    return pl.DataFrame([tidy(table.value(i, key=name in keys)).alias(name) for i, name in enumerate(names)])
+    spare = free_name("row_name", table.names) if row_names in table.names else row_names
+    return replace(table, names=[name or spare for name in table.names])
 
 
 def stray_text(table: Table, frame: pl.DataFrame) -> list[str]:

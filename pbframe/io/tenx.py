@@ -10,7 +10,7 @@ from pbframe.io.blocks import Matrix, Source
 from pbframe.io.elements import is_group, read_array, read_compressed
 from pbframe.io.entries import Entries, Stretch, entry_query
 from pbframe.io.files import plain_name
-from pbframe.io.text import open_text, read_lines
+from pbframe.io.text import open_text, read_all
 
 _EXPRESSION = "Gene Expression"
 _H5_FEATURES = {
@@ -37,7 +37,9 @@ def find_matrix(folder: Path) -> Path | None:
 
 def from_matrix_market(path: Path, encoding: str | None) -> Source:
     files = _beside(path, "barcodes"), _beside(path, "features", "genes")
-    barcodes, features = ([line.strip().split("\t") for line in read_lines(f, encoding) if line.strip()] for f in files)
+    barcodes, features = (
+        [line.strip().split("\t") for line in read_all(f, encoding).splitlines() if line.strip()] for f in files
+    )
     fields = [pl.Series(field, dtype=pl.String) for field in zip(*features, strict=False)] or [
         pl.Series(dtype=pl.String)
     ]

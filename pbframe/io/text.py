@@ -5,7 +5,7 @@ import csv
 import gzip
 import io
 import lzma
-from collections import Counter
+import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -27,75 +27,86 @@ def open_text(path: Path, encoding: str | None = None) -> IO[str]:
     return _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding or "utf-8")
 
 
-def read_lines(path: Path, encoding: str | None, most: int | None = None) -> list[str]:
+def read_all(path: Path, encoding: str | None, most_lines: int | None = None) -> str:
     remedy = 'Save it as UTF-8, or name its encoding, such as encoding="cp1252" or encoding="utf-16".'
     with reading(path), open_text(path, encoding) as file:
         try:
-            lines = list(islice(file, most))
+            text = file.read() if most_lines is None else "".join(islice(file, most_lines))
         except UnicodeError as error:
             raise PbframeError(f"{path} is not {encoding or 'UTF-8'} text. {remedy}") from error
-    if any("\0" in line for line in lines[:PROBED_ROWS]):
+    if "\0" in text:
         raise PbframeError(f"{path} is not {encoding or 'UTF-8'} text: it holds zero bytes. {remedy}")
-    return [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else []
+    return text.removeprefix("\ufeff")
 
 
 def read_text(path: Path, encoding: str | None, decimal: str | None, most_lines: int | None = None) -> Table:
-    lines = read_lines(path, encoding, most_lines)
+    text = read_all(path, encoding, most_lines)
     with reading(path, _RAGGED):
-        return parse_text(path.name, lines, decimal)
+        return _parse(path.name, text, decimal)
 
 
-def parse_text(label: str, lines: list[str], decimal: str | None = None) -> Table:
-    probes = {separator: _probe(lines, separator) for separator in _SEPARATORS}
+def _parse(label: str, text: str, decimal: str | None) -> Table:
+    probes = {separator: _probe(text, separator) for separator in _SEPARATORS}
     separator = _separator({separator: [row for _, row in probe] for separator, probe in probes.items()})
     if not probes[separator]:
-        raise PbframeError(f"{label} is empty. It needs a header and at least one row.")
+        raise PbframeError(f"{label} is empty, or is no table. It needs a header and at least one row.")
     ends, rows = map(list, zip(*probes[separator], strict=True))
     position, names = find_header(rows)
     width = max(len(names), *map(len, rows[position:]))
-    body = _body(lines[ends[position] :], separator, width)
-    return assemble(label, names, body, Notation(decimal, point_is_usual=separator != ";"))
+    start = sum(map(len, islice(_lines(text), ends[position])))
+    body = _regular(text[start:], separator)
+    header = separator.join(map(str, range(width)))
+    frame = pl.read_csv(f"{header}\n{body}".encode(), separator=separator, infer_schema=False)
+    return assemble(label, names, frame, Notation(decimal, point_is_usual=separator != ";"))
 
 
-def _rows(lines: list[str], separator: str) -> Iterator[tuple[int, Row]]:
+def _lines(text: str) -> Iterator[str]:
+    return (line[0] for line in re.finditer(r".*\n|.+", text))
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, Row]]:
     """Each row that is not empty, after the number of the line on which it ends."""
-    reader = csv.reader(
-        map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True
-    )
+    lines = map(str.strip, _lines(text)) if separator == " " else _lines(text)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     for row in reader:
         if any(fields := [field.strip() for field in row]):
             yield reader.line_num, fields
 
 
-def _probe(lines: list[str], separator: str) -> list[tuple[int, Row]]:
+def _probe(text: str, separator: str) -> list[tuple[int, Row]]:
     try:
-        return list(islice(_rows(lines, separator), PROBED_ROWS))
+        return list(islice(_rows(text, separator), PROBED_ROWS))
     except csv.Error:  # a wide table, split at a separator that it does not use, has one overlong field
         return []
 
 
 def _separator(probes: dict[str, list[Row]]) -> str:
-    """The first that cuts most of the later rows into the same number of fields."""
+    """The first that cuts most of the later rows, and an earlier one that can be their header."""
     for separator, rows in probes.items():
         later = [len(row) for row in rows[len(rows) // 2 :]]
-        if not later:
+        cut = [length for length in later if length > 1]
+        if not cut or 2 * len(cut) < len(later) or (separator == " " and len(set(later)) > 1):
             continue
-        length, times = Counter(later).most_common(1)[0]
-        headed = sum(len(row) >= max(length - 1, 2) for row in rows[: len(rows) // 2 + 1]) > 0
-        if separator == " ":
-            regular = times == len(later) and any(len(row) in (length, length - 1) for row in rows[: len(rows) // 2])
-        else:
-            regular = 2 * sum(fields > 1 for fields in later) >= len(later) and (headed or len(rows) < 3)
-        if regular and (length > 1 or separator != " "):
+        if any(len(row) >= min(cut) - 1 for row in rows[: max(1, len(rows) // 2)]):
             return separator
     return ","
 
 
-def _body(lines: list[str], separator: str, width: int) -> pl.DataFrame:
-    text = "".join(lines)
-    if separator == " " or ' "' in text or '" ' in text:  # polars knows neither runs of spaces nor padded quotes
-        rewritten = io.StringIO()
-        csv.writer(rewritten, delimiter=separator, lineterminator="\n").writerows(r for _, r in _rows(lines, separator))
-        text = rewritten.getvalue()
-    header = separator.join(map(str, range(width)))
-    return pl.read_csv(f"{header}\n{text}".encode(), separator=separator, infer_schema=False)
+def _regular(text: str, separator: str) -> str:
+    """polars misreads runs of spaces and quotes inside fields, so the slower csv module respells such text."""
+    padded = separator == " " and any(run in f"\n{text}\n" for run in ("  ", " \n", "\n "))
+    if not padded and _quotes_enclose_fields(text, separator):
+        return text
+    *rows, last = (row for _, row in _rows(f"{text}\nend", separator))
+    if last != ["end"]:
+        raise ValueError(f"a quote is never closed, in the row that starts with {last[0][:30]!r}")
+    regular = io.StringIO()
+    csv.writer(regular, delimiter=separator, lineterminator="\n").writerows(rows)
+    return regular.getvalue()
+
+
+def _quotes_enclose_fields(text: str, separator: str) -> bool:
+    if '"' not in text:
+        return True
+    mark = re.escape(separator)
+    return '"' not in re.sub(rf'"(?<![^{mark}\n]")[^"\n]*"(?![^{mark}\n])', "", text)

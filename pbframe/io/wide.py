@@ -10,14 +10,18 @@ import polars as pl
 from pbframe.errors import PbframeError, listing, unknown
 from pbframe.io.counts import stack_counts
 from pbframe.io.frames import free_name
-from pbframe.io.grid import Table
-from pbframe.io.numbers import mostly_numbers
+from pbframe.io.grid import Table, as_text
+from pbframe.io.numbers import as_words, mostly_numbers
 from pbframe.io.tables import as_metadata
 
-GENE_HEADER = re.compile(r"#?\s*(gene|feature|ensembl|entrez|symbol|transcript|target_id|tracking_id).*", re.IGNORECASE)
+GENE_HEADER = re.compile(
+    r"#?\s*((ensembl|entrez|hgnc|gene|feature|transcript|symbol)s?[ _.]?)+(ids?|names?)?|(target|tracking)_id",
+    re.IGNORECASE,
+)
 # Numeric columns that describe the genes. The first five are those of featureCounts.
 _GENE_ANNOTATION = re.compile(
-    r"chr|start|end|strand|length|chrom(osome)?|width|gc|(gene|exon|effective).?(length|id)|entrez.*", re.IGNORECASE
+    r"chr|start|end|strand|length|chrom(osome)?|width|gc|(gene|exon|effective).?(length|id)|entrez.*|totals?|sum",
+    re.IGNORECASE,
 )
 # Numeric columns that describe the cells or samples. Case matters: AGE and DOSE could be genes.
 _ROW_ANNOTATION = re.compile(
@@ -25,10 +29,11 @@ _ROW_ANNOTATION = re.compile(
     r"[Rr]eplicate|[Dd]ose|[Tt]ime|leiden|louvain|library|n|nCount|nFeature|total|pct|percent|log1p)([_. ].*)?"
 )
 # What htseq-count, STAR and spreadsheets add to the genes.
-_SUMMARY_ROW = (
-    r"^(__.*|no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique|"
-    r"N_(unmapped|multimapping|noFeature|ambiguous)|(?i:(grand )?totals?:?|sum))$"
-)
+_SUMMARY_ROWS = [
+    *("no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique"),
+    *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
+    *("Total", "TOTAL", "total", "Total:", "Totals", "Grand Total", "Sum", "SUM"),
+]
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,7 @@ def holds_numbers(table: Table, position: int) -> bool:
     column = table.columns[position]
     if not table.notation:
         return column.dtype.is_numeric()
-    head = column.head(8).to_list()
-    return all(value and value.isdigit() for value in head) or mostly_numbers(column)
+    return "".join(value or "?" for value in column.head(8)).isdigit() or mostly_numbers(column)
 
 
 def without_row_numbers(table: Table) -> Table:
@@ -84,8 +88,10 @@ def genes_in_rows(table: Table, gene: str | None, samples: Collection[str], frac
     table, names, notices = _without_summaries(table, naming)
     columns = table.pick(counted)
     counts = stack_counts(columns, fractional, lambda at, row: f"gene {names[row]!r} of sample {columns.names[at]!r}")
-    annotation = as_metadata(table.pick(sorted(set(others) - set(counted))), row_names="row_name")
-    return Counted(pl.DataFrame({"sample": columns.names}), gene_table(names, annotation), counts, notices)
+    annotation = as_metadata(table.pick(sorted(set(others) - set(counted))))
+    if doubtful := [column.name for column in annotation if column.dtype.is_numeric() or not column.count()]:
+        notices.append(f"The columns {listing(doubtful)} were read as gene annotation, not as counts.")
+    return Counted(pl.DataFrame({"sample": columns.names}), gene_table(names, annotation), counts, tuple(notices))
 
 
 def _gene_column(table: Table, samples: Collection[str]) -> int:
@@ -101,19 +107,14 @@ def _gene_column(table: Table, samples: Collection[str]) -> int:
     return position or 0
 
 
-def _without_summaries(table: Table, naming: int) -> tuple[Table, pl.Series, tuple[str, ...]]:
+def _without_summaries(table: Table, naming: int) -> tuple[Table, pl.Series, list[str]]:
     names = table.text(naming)
-    ends = pl.concat([names.head(4), names.tail(8)])
-    if not ends.str.contains(_SUMMARY_ROW).any() and not names.str.starts_with("__").any():
-        if not (names == "no_feature").any():
-            return table, names, ()
-    summary = names.str.contains(_SUMMARY_ROW).fill_null(False)
-    notice = f"The rows {listing(names.filter(summary))} are summaries, not genes, and were left out."
-    return (
-        replace(table, columns=[column.filter(~summary) for column in table.columns]),
-        names.filter(~summary),
-        (notice,),
-    )
+    summary = (names.is_in(_SUMMARY_ROWS) | names.str.starts_with("__")).fill_null(False)
+    if not summary.any():
+        return table, names, []
+    notice = f"Left out the rows {listing(names.filter(summary))}, which are summaries and not genes."
+    genes = replace(table, columns=[column.filter(~summary) for column in table.columns])
+    return genes, names.filter(~summary), [notice]
 
 
 def split_gene_columns(table: Table, metadata: Collection[str]) -> tuple[list[int], list[int], tuple[str, ...]]:
@@ -139,7 +140,15 @@ def split_gene_columns(table: Table, metadata: Collection[str]) -> tuple[list[in
 def genes_in_columns(table: Table, unit: str, metadata: Collection[str], fractional: bool) -> Counted:
     """A row for each cell or sample, called a `unit` in messages."""
     others, genes, notices = split_gene_columns(table, metadata)
+    if not others:
+        raise unnamed_rows(table.label, unit)
     columns = table.pick(genes)
     counts = stack_counts(columns, fractional, lambda at, row: f"gene {columns.names[at]!r} in row {row + 1}")
-    units = as_metadata(table.pick(others), keys=[unit, *table.names[:1]], row_names=unit)
+    units = as_metadata(table.pick(others), [unit, *metadata], unit)
+    if table.notation and not as_text(units.to_series()).equals(names := as_words(table.columns[others[0]])):
+        units = units.with_columns(names.alias(units.columns[0]))
     return Counted(units, pl.DataFrame({"gene": columns.names}), np.ascontiguousarray(counts.T), notices)
+
+
+def unnamed_rows(label: str, unit: str) -> PbframeError:
+    return PbframeError(f"No column of {label} names the {unit} of each row. Add one called {unit}.")
