@@ -103,7 +103,7 @@ def with_uncounted_cells(source: Source, name: str, lookup: Lookup, pairs: Mappi
     enums = pl.selectors.by_name(unlike) & pl.selectors.enum()
     both = [table.with_columns(enums.cast(pl.String)) for table in (source.cells, added)]
     notice = (
-        f"{counted(added.height, 'cell')} of {lookup.label} never occur in {source.label}, and count as cells of "
+        f"No row of {source.label} mentions {counted(added.height, 'cell')} of {lookup.label}, taken as cells of "
         f"zeros: {listing(theirs.filter(extra), 3)}. If they are no part of the data, remove them from the metadata."
     )
     return replace(source, cells=pl.concat(both, how="diagonal_relaxed"), notices=(*source.notices, notice))

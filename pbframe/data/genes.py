@@ -52,7 +52,7 @@ def distinct_names(genes: pl.DataFrame, label: str) -> tuple[pl.DataFrame, list[
     repeated = names.filter(names.is_duplicated()).unique(maintain_order=True)
     turn = pl.int_range(1, pl.len() + 1).over("gene")
     renamed = genes.with_columns(gene=pl.when(turn > 1).then(pl.format("{}#{}", "gene", turn)).otherwise("gene"))
-    if len(repeated) == distinct or renamed["gene"].n_unique() < len(names):
+    if 2 * distinct <= len(names) or renamed["gene"].n_unique() < len(names):
         raise PbframeError(
             f"The gene names of {label} repeat throughout: {listing(repeated)}. Name the genes by another column or, "
             "if it is a long table, name its columns with gene= and count=."

@@ -18,7 +18,7 @@ from pbframe.io.counts import require_room
 from pbframe.io.grid import Table, as_text
 from pbframe.io.layout import LongColumns, find_column, headed, lacks_header, long_columns
 from pbframe.io.tables import TableOptions, open_table
-from pbframe.io.wide import GENE_HEADER, Counted, genes_in_columns, genes_in_rows, without_row_numbers
+from pbframe.io.wide import GENE_HEADER, Counted, genes_in_columns, genes_in_rows, holds_numbers, without_row_numbers
 
 LAYOUTS = ("genes_in_rows", "samples_in_rows", "long")
 _SAMPLE_COLUMNS = ("sample", "sample_id", "sample_name", "samples")
@@ -64,6 +64,9 @@ def from_table(table: Table, request: Request) -> Libraries:
         columns = long_columns(table, request.gene, request.count, required=request.layout == "long")
         if columns:
             return _from_long(table, columns, request)
+    naming = table.find(*_SAMPLE_COLUMNS)
+    if naming and not holds_numbers(table, naming):
+        table = table.pick([naming, *(at for at in range(len(table.names)) if at != naming)])
     match = best_match(request.samples, table.names) if request.samples else None
     if _samples_are_rows(table, request, match):
         return _from_samples_in_rows(table, request)
@@ -170,19 +173,12 @@ def _described(counted: Counted, label: str, request: Request, *other_namings: S
 
 
 def _from_long(table: Table, columns: LongColumns, request: Request) -> Libraries:
-    others = [name for at, name in enumerate(table.names) if name and at not in (columns.gene, columns.count)]
+    others = table.pick([at for at, name in enumerate(table.names) if name and at not in (columns.gene, columns.count)])
     described = request.samples.frame.columns if request.samples else []
-    usual = table.find(*described[:1], *_SAMPLE_COLUMNS)
-    names = [table.names[usual]] if usual is not None else [name for name in request.sample if name in others]
-    names = names or [name for name in others if name in described] or (others if len(others) == 1 else [])
-    if not names:
-        if request.sample:
-            raise unknown("column", request.sample[0], others, table.label)
-        raise PbframeError(f"Say which of the columns {listing(others)} of {table.label} names the samples: sample=.")
-    keys = list(dict.fromkeys([*names, *(name for name in (*request.sample, *request.by) if name in others)]))
+    names = _sample_columns(others, described, request.sample)
+    keys = list(dict.fromkeys([*names, *(name for name in (*request.sample, *request.by) if name in others.names)]))
     counted, varying = spread(table, columns.gene, columns.count, keys, request.fractional)
-    genes, _ = distinct_names(counted.genes, table.label)
-    units, account = counted.units, Account()
+    units, account = counted.units, Account(notices=counted.notices)
     if request.samples:
         pairs = {name: name for name in keys if name in described}
         if not pairs:
@@ -190,4 +186,21 @@ def _from_long(table: Table, columns: LongColumns, request: Request) -> Librarie
         joined = join(units, request.samples, pairs, "sample")
         aliases = [units[ours].alias(theirs) for ours, theirs in pairs.items() if theirs not in units.columns]
         units, account = joined.frame.hstack(aliases), account.noting(joined.notices)
-    return Libraries(units, tuple(names), Sums(genes, counted.counts), account, varying)
+    return Libraries(units, tuple(names), Sums(counted.genes, counted.counts), account, varying)
+
+
+def _sample_columns(others: Table, described: list[str], sample: tuple[str, ...]) -> list[str]:
+    """Of a long table's columns besides the genes and counts, those that name the samples."""
+    usual = others.find(*described[:1], *_SAMPLE_COLUMNS)
+    if usual is not None:
+        return [others.names[usual]]
+    for candidates in (sample, described):
+        if names := [name for name in candidates if name in others.names]:
+            return names
+    if len(others.names) == 1:
+        return others.names
+    if sample:
+        raise unknown("column", sample[0], others.names, others.label)
+    raise PbframeError(
+        f"Say which of the columns {listing(others.names)} of {others.label} names the samples: sample=."
+    )

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.data.profiles import carry, group, labels
-from pbframe.errors import PbframeError, listing
+from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.counts import require_room, stack_counts
 from pbframe.io.grid import Table
 from pbframe.io.tables import as_metadata
@@ -18,6 +18,9 @@ def spread(
 ) -> tuple[Counted, dict[str, list[str]]]:
     """The counts by unit and gene, and the columns that describe neither. `keys` are known to tell units apart."""
     names = table.text(gene).alias("gene")
+    unnamed = (names.fill_null("") == "").arg_true()
+    if len(unnamed):
+        raise PbframeError(f"Row {unnamed[0] + 1:,} of {table.label} has no gene. Name its gene, or remove the row.")
     values = stack_counts(table.pick([count]), fractional, lambda _, row: f"gene {names[row]!r} in row {row + 1}")[0]
     metadata = as_metadata(table.pick([at for at in range(len(table.names)) if at not in (gene, count)]), keys)
     genes, gene_codes = group(names.to_frame())
@@ -35,7 +38,14 @@ def spread(
         constant, varying = carry(metadata.drop(units.columns), codes, units)
     counts = np.zeros((units.height, genes.height), values.dtype)
     counts[codes, gene_codes] = values
-    return Counted(units.hstack(constant), gene_table(genes["gene"], pl.DataFrame(annotation)), counts), varying
+    absent = counts.size - len(values)
+    notice = (
+        f"{table.label} spells out zeros, yet lacks {counted(absent, 'row')} of sample and gene, taken as zeros too."
+    )
+    notices = (notice,) if absent and not values.all() else ()
+    return Counted(
+        units.hstack(constant), gene_table(genes["gene"], pl.DataFrame(annotation)), counts, notices
+    ), varying
 
 
 def _describes_libraries(column: pl.Series, gene_codes: np.ndarray) -> bool:

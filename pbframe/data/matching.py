@@ -18,6 +18,7 @@ _SPELLINGS: list[Callable[[str], str]] = [
     lambda name: PureWindowsPath(name).stem,
     lambda name: PureWindowsPath(name).name.split(".")[0],
 ]
+_CASES: list[Callable[[str], str]] = [str, str.casefold]
 
 
 @dataclass(frozen=True)
@@ -32,27 +33,33 @@ class Match:
 
 
 def best_match(samples: Lookup, *namings: Sequence[str]) -> Match:
-    """The first column if it holds most of the names, else whichever holds more. Each naming lists the same samples."""
-    columns = [name for name, dtype in samples.frame.schema.items() if not dtype.is_nested() and dtype != pl.Object]
+    """Try the names as they are, then as paths, then in any letter case. Each naming lists the same samples."""
     best = Match(samples.frame.columns[0], [None] * len(namings[0]))
-    most = min(len(namings[0]), samples.frame.height)
-    for spelling, naming in product(_SPELLINGS, namings):
-        names = [spelling(name) for name in naming]
-        if spelling is not str and len(set(names)) < len(names):
-            continue
-        matches = []
-        for column in columns:
-            row_of = {name: row for row, name in enumerate(samples.names(column).to_list())}
-            matches.append(Match(column, [row_of.get(name) for name in names]))
-            if 2 * matches[0].found > most and ROW_NUMBER not in columns:
-                break
-        if matches and max(match.found for match in matches) > best.found:
-            best = max(matches, key=lambda match: match.found)
-            rivals = [match.column for match in matches if match.found == best.found and match.rows != best.rows]
-            best = replace(best, rivals=rivals)
-        if best.found >= max(most - 1, 1):  # one of the names may be that of the gene column
+    # One of the names may be that of the gene column.
+    enough = max(min(len(namings[0]) - 1, samples.frame.height), 1)
+    for case, spelling, naming in product(_CASES, _SPELLINGS, namings):
+        names = [case(spelling(name)) for name in naming]
+        if len(set(names)) == len(set(naming)):
+            best = max(best, _best_column(samples, names, case), key=lambda match: match.found)
+        if best.found >= enough:
             break
     return best
+
+
+def _best_column(samples: Lookup, names: Sequence[str], case: Callable[[str], str]) -> Match:
+    """The first column if it holds most of the names, else whichever holds more."""
+    matches = []
+    for column, dtype in samples.frame.schema.items():
+        theirs = [] if dtype.is_nested() or dtype == pl.Object else samples.names(column).to_list()
+        row_of = {case(name): row for row, name in enumerate(theirs) if name is not None}
+        merged = len(row_of) < len(set(theirs) - {None})
+        matches.append(Match(column, [None if merged else row_of.get(name) for name in names]))
+        if 2 * matches[0].found > min(len(names), len(theirs)) and ROW_NUMBER not in samples.frame.columns:
+            return matches[0]
+    best = max(matches, key=lambda match: match.found)
+    return replace(
+        best, rivals=[match.column for match in matches if match.found == best.found and match.rows != best.rows]
+    )
 
 
 def account_for(match: Match, names: Sequence[str], samples: Lookup, label: str) -> Account:

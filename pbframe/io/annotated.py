@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError, listing, unknown
-from pbframe.io.arrays import MemoryArray, stored_array
+from pbframe.io.arrays import MemoryArray, open_root
 from pbframe.io.blocks import Source
 from pbframe.io.counts import are_counts
 from pbframe.io.elements import attribute, read_frame, read_matrix
@@ -54,28 +54,19 @@ def is_anndata(source: object) -> bool:
 
 
 def stored_layers(root: Any, path: Path) -> Layers:
-    nodes = {"raw": root[raw]} if (raw := "raw/X" if "raw/X" in root else "raw.X") in root else {}
-    nodes |= {name: root["layers"][name] for name in sorted(root["layers"].keys())} if "layers" in root else {}
-    nodes = ({"X": root["X"]} if "X" in root else {}) | nodes
-    present = {name: node for name, node in nodes.items() if attribute(node, "encoding-type") != "null"}
-    return Layers(path.name, {name: _opener(node, path) for name, node in present.items()})
+    places = {"X": "X", "raw": "raw/X" if "raw/X" in root else "raw.X"}
+    places |= {name: f"layers/{name}" for name in sorted(root["layers"])} if "layers" in root else {}
+    openers = {
+        name: partial(_read_layer, path, place)
+        for name, place in places.items()
+        if place in root and attribute(root[place], "encoding-type") != "null"
+    }
+    return Layers(path.name, openers)
 
 
-def _opener(node: Any, path: Path) -> Callable[[], Compressed | Dense]:
-    """Describes the matrix while its file is open, but leaves a fault until the layer is asked for."""
-    try:
-        matrix = read_matrix(node, path)
-    except (ValueError, KeyError, TypeError) as error:
-        return partial(_fail, error)
-    return partial(_itself, matrix)
-
-
-def _fail(error: Exception) -> Any:
-    raise error
-
-
-def _itself(value: Any) -> Any:
-    return value
+def _read_layer(path: Path, place: str) -> Compressed | Dense:
+    with open_root(path) as root:
+        return read_matrix(root[place], path)
 
 
 def from_store(root: Any, path: Path, layer: str | None) -> Source:
@@ -90,8 +81,8 @@ def from_store(root: Any, path: Path, layer: str | None) -> Source:
 def from_object(data: Any, label: str, layer: str | None) -> Source:
     holders = {"X": data} if data.isbacked or data.X is not None else {}
     holders |= {"raw": data.raw} if data.raw is not None else {}
-    openers = {name: partial(_matrix_of, getattr, holder, "X") for name, holder in holders.items()}
-    openers |= {name: partial(_matrix_of, type(data.layers).get, data.layers, name) for name in data.layers if name}
+    openers = {name: partial(_matrix_of, partial(getattr, holder, "X")) for name, holder in holders.items()}
+    openers |= {name: partial(_matrix_of, partial(data.layers.get, name)) for name in data.layers if name}
     layers = Layers(label, openers)
     chosen = layers.choose(layer)
     var = data.raw.var if chosen == "raw" and "raw" not in data.layers else data.var
@@ -99,13 +90,12 @@ def from_object(data: Any, label: str, layer: str | None) -> Source:
     return _source(layers, chosen, _pandas_frame(data.obs), _pandas_frame(var), paths)
 
 
-def _matrix_of(get: Callable[[Any, str], Any], holder: Any, name: str) -> Compressed | Dense:
-    matrix = get(holder, name)
+def _matrix_of(get: Callable[[], Any]) -> Compressed | Dense:
+    matrix = get()
     node = getattr(matrix, "group", matrix)
     if hasattr(node, "file"):  # backed by HDF5
         node.file.flush()
-        path = existing(node.file.filename)
-        return Dense(stored_array(node, path)) if node is matrix else read_matrix(node, path)
+        return read_matrix(node, existing(node.file.filename))
     matrix = matrix.compute() if hasattr(matrix, "compute") else matrix
     matrix = matrix.to_memory() if hasattr(matrix, "to_memory") else matrix
     if not hasattr(matrix, "tocsr"):

@@ -1,6 +1,7 @@
 """Arrays in memory, in HDF5 and in zarr, as slices that any process can read for itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +13,8 @@ from pbframe.errors import PbframeError
 from pbframe.io.chunks import ChunkIndex, chunk_index
 
 Part = Callable[[], np.ndarray]
+
+_ZARR_MARKS = (".zgroup", "zarr.json")
 
 
 class Array(Protocol):
@@ -43,7 +46,6 @@ class MemoryArray:
 class StoredArray:
     """It holds no open file."""
 
-    read: Callable[[Path, str, int, int], np.ndarray]
     path: Path
     name: str
     shape: tuple[int, ...]
@@ -51,41 +53,42 @@ class StoredArray:
 
     @cached_property
     def _index(self) -> ChunkIndex | None:
-        if self.read is not _read_hdf5:
+        if is_zarr(self.path):
             return None
-        with open_hdf5(self.path) as file:
-            return chunk_index(file[self.name])
+        with open_root(self.path) as root:
+            return chunk_index(root[self.name])
 
     def part(self, start: int, stop: int) -> Part:
         if self._index is None:
-            return partial(self.read, self.path, self.name, start, stop)
+            return partial(_read_rows, self.path, self.name, start, stop)
         return self._index.select(start, stop).read
 
 
 def stored_array(node: Any, path: Path) -> StoredArray:
     """`node` is an h5py dataset or a zarr array in the file at `path`."""
-    read = _read_hdf5 if hasattr(node, "id") else _read_zarr
-    return StoredArray(read, path, node.name, tuple(node.shape), node.chunks[0] if node.chunks else 1)
+    return StoredArray(path, node.name.lstrip("/"), tuple(node.shape), node.chunks[0] if node.chunks else 1)
 
 
-def open_hdf5(path: Path) -> Any:
-    import h5py
+def _read_rows(path: Path, name: str, start: int, stop: int) -> np.ndarray:
+    with open_root(path) as root:
+        return root[name][start:stop]
 
-    return h5py.File(path, "r")
+
+def is_zarr(path: Path) -> bool:
+    return path.name.lower().endswith((".zarr", ".zarr.zip")) or any((path / mark).exists() for mark in _ZARR_MARKS)
 
 
-def open_zarr(path: Path) -> Any:
+@contextmanager
+def open_root(path: Path) -> Iterator[Any]:
+    """The root group of an HDF5 file or a zarr store."""
+    if not is_zarr(path):
+        import h5py
+
+        with h5py.File(path, "r") as file:
+            yield file
+        return
     try:
         import zarr
     except ImportError as error:
         raise PbframeError(f"Reading {path} needs the zarr package: pip install 'pbframe[zarr]'.") from error
-    return zarr.open_group(zarr.storage.ZipStore(path, mode="r") if path.is_file() else path, mode="r")
-
-
-def _read_hdf5(path: Path, name: str, start: int, stop: int) -> np.ndarray:
-    with open_hdf5(path) as file:
-        return file[name][start:stop]
-
-
-def _read_zarr(path: Path, name: str, start: int, stop: int) -> np.ndarray:
-    return open_zarr(path)[name.lstrip("/")][start:stop]
+    yield zarr.open_group(zarr.storage.ZipStore(path, mode="r") if path.is_file() else path, mode="r")

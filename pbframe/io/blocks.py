@@ -39,7 +39,7 @@ class Window:
         self._add(self._kernels.add_entries, values, slots, _indices(cells), _indices(genes))
 
     def add_dense(self, slots: np.ndarray, values: np.ndarray) -> None:
-        self._add(self._kernels.add_dense, values, slots)
+        self._add(self._kernels.add_dense, values, _fixed(slots, np.int32))
 
     def _add(self, add: Callable[..., int], values: np.ndarray, *positions: np.ndarray) -> None:
         if values.dtype.kind not in "biuf":

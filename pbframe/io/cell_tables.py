@@ -14,6 +14,7 @@ from pbframe.io.arrays import MemoryArray
 from pbframe.io.blocks import BLOCK_VALUES, Block, Source, Window, touched
 from pbframe.io.counts import stack_counts
 from pbframe.io.files import existing, is_path
+from pbframe.io.frames import free_name
 from pbframe.io.grid import Table
 from pbframe.io.layout import CELL_COLUMNS, LongColumns, find_column, long_columns
 from pbframe.io.long import LongTable, Piece, from_long
@@ -163,19 +164,27 @@ def _wide_lazy(pieces: Sequence[Piece], header: Table, request: TableRequest, pa
     described = rows.select(pl.nth(others)).collect()
     table = index_first(Table(header.label, described.columns, described.get_columns()))
     cells = as_metadata(table, row_names="cell")
-    names = header.pick(genes).names
+    if not cells.height:
+        raise PbframeError(f"{header.label} has no rows. Check the table.")
+    names, barcode = header.pick(genes).names, _barcode(cells, request)
+    columns, row = pl.selectors.by_name(names), free_name("row", header.names)
     parts = [
-        (part.select(pl.selectors.by_name(names)), cells.height if size is None else size)
+        (part.select(columns).with_row_index(row), size)
         for piece in pieces
         for part, size in piece.parts
+        if size is not None
     ]
-    matrix = _Rows(parts, len(names))
-    return Source(header.label, cells, _barcode(cells, request), pl.DataFrame({"gene": names}), matrix, paths, notices)
+    if not parts:  # the user's own query, which need not give its rows in the same order twice
+        if barcode not in described.columns or described[barcode].drop_nulls().n_unique() < described.height:
+            return from_table(rows.collect(), header.label, request)
+        position = pl.col(barcode).replace_strict(described[barcode], pl.int_range(cells.height, eager=True))
+        parts = [(rows.select(position.alias(row), columns), cells.height)]
+    return Source(header.label, cells, barcode, pl.DataFrame({"gene": names}), _Rows(parts, len(names)), paths, notices)
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Queries for successive cells, with a column for each gene."""
+    """Queries for successive groups of cells: each cell's position in its group, then a column for each gene."""
 
     parts: Sequence[tuple[pl.LazyFrame, int]]
     genes: int
@@ -188,9 +197,9 @@ class _Rows:
 
 
 def _add_rows(codes: np.ndarray, query: pl.LazyFrame, window: Window) -> None:
-    slots, start = window.slots(codes), 0
-    for batch in query.collect_batches(chunk_size=max(1, 8 * BLOCK_VALUES // len(window.genes)), maintain_order=True):
-        window.add_dense(slots[start : start + batch.height], batch.to_numpy(order="c"))
-        start += batch.height
-    if start != len(codes):
+    slots, seen = window.slots(codes), 0
+    for batch in query.collect_batches(chunk_size=1 + _PART_VALUES // len(window.genes)):
+        window.add_dense(slots[batch.to_series().to_numpy()], batch[:, 1:].to_numpy(order="c"))
+        seen += batch.height
+    if seen != len(codes):
         raise ValueError("its number of rows changed after its cells were listed")

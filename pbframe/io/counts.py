@@ -47,16 +47,7 @@ def stack_counts(table: Table, fractional: bool, place: Callable[[int, int], str
     """One row for each column of the table. `place(column, row)` says in the user's terms where a value is."""
     shape = len(table.columns), table.height
     require_room(*shape)
-    if table.notation:
-        values = _parse(table, place).to_numpy(writable=True).reshape(shape)
-    else:
-        for name, column in zip(table.names, table.columns, strict=True):
-            if not (column.dtype.is_numeric() or column.dtype == pl.Null):
-                raise PbframeError(f"Column {name!r} of {table.label} holds {column.dtype}. Cast counts to numbers.")
-        whole = all(column.dtype.is_integer() and not column.has_nulls() for column in table.columns)
-        values = np.empty(shape, np.int64 if whole else np.float64)
-        for row, column in zip(values, table.columns, strict=True):
-            row[:] = (column if whole and column.dtype != pl.Int128 else column.cast(pl.Float64)).to_numpy()
+    values = _parse(table, place).to_numpy(writable=True).reshape(shape) if table.notation else _copy(table)
     # Seen as unsigned, a negative number is huge, so one pass checks both ends.
     if values.size and (values.dtype != np.int64 or values.view(np.uint64).max() > LARGEST_COUNT):
         valid = are_counts(values, fractional)
@@ -64,6 +55,21 @@ def stack_counts(table: Table, fractional: bool, place: Callable[[int, int], str
             at = divmod(int(valid.argmin()), shape[1])
             raise not_a_count(float(values[at]), f"{place(*at)} in {table.label}")
     return values.astype(np.float64 if fractional else np.int64, copy=False)
+
+
+def _copy(table: Table) -> np.ndarray:
+    dtypes = [column.dtype for column in table.columns]
+    kinds = set(dtypes)
+    for dtype in kinds:
+        if not (dtype.is_numeric() or dtype == pl.Null):
+            name = table.names[dtypes.index(dtype)]
+            raise PbframeError(f"Column {name!r} of {table.label} holds {dtype}. Cast counts to numbers.")
+    native = all(dtype.is_float() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)) for dtype in kinds)
+    whole = native and all(dtype.is_integer() for dtype in kinds) and not any(map(pl.Series.has_nulls, table.columns))
+    values = np.empty((len(dtypes), table.height), np.int64 if whole else np.float64)
+    for row, column in zip(values, table.columns, strict=True):
+        row[:] = (column if native else column.cast(pl.Float64)).to_numpy()
+    return values
 
 
 def _parse(table: Table, place: Callable[[int, int], str]) -> pl.Series:

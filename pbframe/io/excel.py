@@ -32,7 +32,8 @@ def _choose(book: Any, path: Path, sheet: str | None, keyword: str) -> str:
     if sheet is not None and sheet not in names:
         raise unknown("sheet", sheet, names, path.name)
     if sheet is None and len(names) > 1:
-        names = [name for name in names if book.load_sheet(name, header_row=None).height] or names[:1]
+        sheets = (book.load_sheet(name, header_row=None) for name in names)
+        names = [one.name for one in sheets if min(one.height, one.width) > 1] or names[:1]  # the others hold notes
         if len(names) > 1:
             raise PbframeError(f'{path.name} has the sheets {listing(names)}. Choose one: {keyword}="{names[0]}".')
     return sheet or names[0]

@@ -12,6 +12,8 @@ PROBED_ROWS = 60
 
 Row = list[str]
 
+_FIRST_NAMES = ("", "gene", "geneid", "gene_id", "sample", "cell", "barcode")
+
 
 @dataclass(frozen=True)
 class Table:
@@ -65,12 +67,11 @@ def find_header(rows: list[Row]) -> tuple[int, Row]:
     """Among the first rows that are not empty, the position of the header and its names."""
     filled = [sum(map(bool, row)) for row in rows]
     usual = median_high(filled[len(rows) // 2 :])
-    length = median_high(len(row) for row in rows[len(rows) // 2 :])
     for position, row in enumerate(rows):
         complete = filled[position] + (not row[0]) >= usual and not row[0].startswith("#")
-        may_be_header = 2 * filled[position] > usual or (usual == 2 and len(row) == 1)
+        may_be_header = 2 * filled[position] > usual or (usual == 2 and _lacks_row_name(row, rows[position + 1 :]))
         if complete or (may_be_header and not _header_follows(rows[position + 1 :], usual)):
-            return position, ["", *row] if _lacks_row_name(row, rows[position + 1 :], length) else row
+            return position, ["", *row] if _lacks_row_name(row, rows[position + 1 :]) else row
     return 0, rows[0]
 
 
@@ -80,6 +81,8 @@ def _header_follows(rows: list[Row], usual: int) -> bool:
     if len(wide) < 2:
         return False
     first, *below = wide
+    if first[0].casefold() in _FIRST_NAMES:
+        return True
     for position, name in enumerate(first[1:], 1):
         recurs = any(row[position : position + 1] == [name] for row in below)
         if name and (name in MISSING or looks_numeric(name) or recurs):
@@ -87,10 +90,10 @@ def _header_follows(rows: list[Row], usual: int) -> bool:
     return True
 
 
-def _lacks_row_name(header: Row, body: list[Row], length: int) -> bool:
+def _lacks_row_name(header: Row, body: list[Row]) -> bool:
     """R's write.table names no first column. Rows that merely end in a separator are no sign of that."""
     named = max(position for position, name in enumerate(header) if name) + 1
-    return len(header) == length - 1 and any(any(row[named:]) for row in body)
+    return all(len(row) == len(header) + 1 for row in body) and any(any(row[named:]) for row in body)
 
 
 def assemble(label: str, names: Row, body: pl.DataFrame, notation: Notation) -> Table:

@@ -9,7 +9,10 @@ from pbframe.errors import PbframeError
 
 MISSING = ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan"]
 # These are also levels (a null mutant, treatment None), so they mean missing only among numbers.
-_MISSING_NUMBER = ["na", "n/a", "nan", "null", "none", "-", "–", "—", ".", "?"]
+_MISSING_NUMBER = [
+    *("na", "n/a", "nan", "null", "none", "-", "–", "—", ".", "?"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+]
 
 _SPACES = "[ '’\u00a0\u202f]"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}({0}\d{{3}})+({1}\d*)?$"

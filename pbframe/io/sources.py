@@ -7,14 +7,13 @@ from typing import Any
 
 from pbframe.errors import PbframeError
 from pbframe.io import annotated, tenx
-from pbframe.io.arrays import open_hdf5, open_zarr
+from pbframe.io.arrays import is_zarr, open_root
 from pbframe.io.blocks import Source
 from pbframe.io.cell_tables import TableRequest, from_table
-from pbframe.io.files import existing, is_path, reading, suffix
+from pbframe.io.files import COMPRESSIONS, existing, is_path, reading, suffix
 from pbframe.io.stored import is_stored
 
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5")
-_ZARR_MARKS = (".zgroup", "zarr.json")
 
 
 def open_source(source: Any, label: str, layer: str | None, request: TableRequest) -> Source:
@@ -41,25 +40,15 @@ def matrix_market(path: Path) -> Path | None:
 
 
 def is_container(path: Path) -> bool:
-    return suffix(path) in _HDF5_SUFFIXES or _is_zarr(path)
-
-
-def _is_zarr(path: Path) -> bool:
-    return path.name.lower().endswith((".zarr", ".zarr.zip")) or any((path / mark).exists() for mark in _ZARR_MARKS)
+    return suffix(path) in _HDF5_SUFFIXES or is_zarr(path)
 
 
 @contextmanager
 def open_container(path: Path) -> Iterator[Any]:
     """The root group of an AnnData or of a Cell Ranger file."""
-    if _is_zarr(path):
-        root = open_zarr(path)
-        if "obs" not in root:
-            raise PbframeError(f"{path} is a zarr store without obs, so no AnnData. Give the folder that holds obs.")
-        yield root
-        return
-    if path.suffix.lower() not in _HDF5_SUFFIXES:
+    if path.suffix.lower() in COMPRESSIONS:
         raise PbframeError(f"{path} is compressed as a whole. Unpack it first.")
-    with open_hdf5(path) as root:
+    with open_root(path) as root:
         if "obs" not in root and not tenx.genomes(root):
             raise PbframeError(f"{path} is neither an AnnData nor a Cell Ranger matrix. Convert it to h5ad.")
         yield root

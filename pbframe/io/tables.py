@@ -116,6 +116,9 @@ def as_metadata(table: Table, keys: Collection[str] = (), row_names: str = "row_
 
 def with_row_names(table: Table, row_names: str) -> Table:
     table.require_distinct_names()
+    for name in table.names:
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            raise PbframeError(f"polars would take the column {name!r} of {table.label} for a pattern. Rename it.")
     spare = free_name("row_name", table.names) if row_names in table.names else row_names
     return replace(table, names=[name or spare for name in table.names])
 
@@ -123,7 +126,7 @@ def with_row_names(table: Table, row_names: str) -> Table:
 def stray_text(table: Table, frame: pl.DataFrame) -> list[str]:
     """Notices of columns that one mistyped number has turned into text, and so into a factor."""
     notices = []
-    for column in frame if table.notation else ():
+    for column in frame.get_columns()[1:] if table.notation else ():
         if column.dtype == pl.String and mostly_numbers(column):
             words = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
             if 0 < 2 * len(words) < column.count():

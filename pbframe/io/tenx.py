@@ -92,7 +92,7 @@ def _header(path: Path) -> tuple[int, list[int]]:
 
 def genomes(root: Any) -> list[str]:
     """Version 3 has one group, `matrix`. Version 2 has one for each genome."""
-    return [name for name, node in root.items() if is_group(node) and "barcodes" in node and "indptr" in node]
+    return [name for name in root if is_group(node := root[name]) and "barcodes" in node and "indptr" in node]
 
 
 def from_hdf5(root: Any, path: Path, layer: str | None) -> Source:

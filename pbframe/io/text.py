@@ -7,7 +7,7 @@ import io
 import lzma
 import re
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,15 +81,14 @@ def _probe(text: str, separator: str) -> list[tuple[int, Row]]:
 
 
 def _separator(probes: dict[str, list[Row]]) -> str:
-    """The first that cuts most of the later rows, and an earlier one that can be their header."""
-    for separator, rows in probes.items():
-        later = [len(row) for row in rows[len(rows) // 2 :]]
-        cut = [length for length in later if length > 1]
-        if not cut or 2 * len(cut) < len(later) or (separator == " " and len(set(later)) > 1):
-            continue
-        if any(len(row) >= min(cut) - 1 for row in rows[: max(1, len(rows) // 2)]):
-            return separator
-    return ","
+    """The one that cuts the most rows on end. One that occurs only inside values leaves the header whole."""
+    runs = {
+        separator: max((len(list(run)) for cut, run in groupby(len(row) > 1 for row in rows) if cut), default=0)
+        for separator, rows in probes.items()
+    }
+    best, spaced = max(_SEPARATORS.strip(" "), key=runs.__getitem__), probes[" "]
+    regular = len({len(row) for row in spaced[len(spaced) // 2 :]}) == 1
+    return " " if regular and 2 * runs[best] < runs[" "] else best
 
 
 def _regular(text: str, separator: str) -> str:

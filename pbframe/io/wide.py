@@ -124,15 +124,16 @@ def split_gene_columns(table: Table, metadata: Collection[str]) -> tuple[list[in
         for position, name in enumerate(table.names)
         if name and name not in metadata and not _ROW_ANNOTATION.fullmatch(name) and holds_numbers(table, position)
     ]
-    if not genes:
-        raise PbframeError(
-            f"{table.label} holds no counts: its columns are {listing(table.names)}. Give a numeric column for each "
-            "gene, or name the columns of a long table with gene= and count=."
-        )
     others = sorted(set(range(len(table.names))) - set(genes))
+    if not genes or any(GENE_HEADER.fullmatch(table.names[at]) for at in others):
+        raise PbframeError(
+            f"Cannot tell where the counts are in {table.label}, whose columns are {listing(table.names)}. Give it a "
+            "numeric column for each gene or, if it is a long table, name its columns with gene= and count=."
+        )
     notice = (
         f"{len(genes):,} numeric columns of {table.label} were read as genes, from {table.names[genes[0]]!r} to "
-        f"{table.names[genes[-1]]!r}. List any that are not genes in metadata=."
+        f"{table.names[genes[-1]]!r}. List any that are not genes in metadata=. "
+        f"Read as metadata: {listing(table.names[at] or 'the row names' for at in others)}."
     )
     return others, genes, (notice,) if len(others) > 1 else ()
 
