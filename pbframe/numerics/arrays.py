@@ -1,0 +1,29 @@
+"""Array types, and the split of genes into blocks.
+
+Matrices are samples x genes, so that the inner loop of every kernel runs over genes and vectorises.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Counts = NDArray[Any]  # int64, or float64 where counts are estimated
+
+BLOCK_VALUES = 49_152  # a few arrays of this size stay in the cache
+VECTOR_GENES = 32
+
+
+def gene_blocks(samples: int, genes: int) -> list[slice]:
+    """Blocks that depend on the shape alone, so that results do not depend on who computes them."""
+    width = VECTOR_GENES * min(max(2, BLOCK_VALUES // (samples * VECTOR_GENES)), 64)
+    return [slice(start, min(start + width, genes)) for start in range(0, genes, width)]
+
+
+def dense_floats(values: NDArray[Any]) -> Floats:
+    """The one layout that kernels are compiled for."""
+    array = np.ascontiguousarray(values, dtype=np.float64)
+    return array if array.flags.writeable else array.copy()

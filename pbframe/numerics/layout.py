@@ -1,0 +1,69 @@
+"""The form in which kernels see a design and its contrasts: one factor as codes, plus dense columns."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.numerics.arrays import Floats, Ints
+
+
+class Combinations(NamedTuple):
+    """Linear combinations of a design's coefficients, sparse in the factor's levels."""
+
+    starts: Ints  # combination c holds the entries starts[c]:starts[c + 1]
+    levels: Ints
+    weights: Floats
+    dense: Floats  # combinations x dense columns
+
+    @property
+    def size(self) -> int:
+        return len(self.dense)
+
+    @property
+    def owners(self) -> Ints:
+        """The combination that each entry belongs to."""
+        return np.repeat(np.arange(self.size), np.diff(self.starts))
+
+    def level_matrix(self, levels: Ints) -> Floats:
+        """combinations x `levels`, which are sorted and hold all that are used."""
+        matrix = np.zeros((self.size, len(levels)))
+        np.add.at(matrix, (self.owners, np.searchsorted(levels, self.levels)), self.weights)
+        return matrix
+
+    @classmethod
+    def from_matrices(cls, levels: Ints, by_level: Floats, dense: Floats) -> "Combinations":
+        rows, columns = np.nonzero(by_level)
+        starts = np.searchsorted(rows, np.arange(len(dense) + 1))
+        return cls(starts, levels[columns], by_level[rows, columns], np.ascontiguousarray(dense))
+
+    @classmethod
+    def stack(cls, parts: Sequence["Combinations"]) -> "Combinations":
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        return cls(
+            starts,
+            np.concatenate([part.levels for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            np.concatenate([part.dense for part in parts]),
+        )
+
+
+class Design(NamedTuple):
+    """A model matrix: the indicators of one factor beside dense columns."""
+
+    codes: Ints  # each sample's level, or -1 for none
+    dense: Floats  # samples x columns
+    levels: int
+
+    @property
+    def columns(self) -> int:
+        return self.levels + self.dense.shape[1]
+
+    def rows(self) -> Combinations:
+        """Each sample's own row."""
+        coded = self.codes >= 0
+        levels = self.codes[coded]
+        return Combinations(np.concatenate([[0], np.cumsum(coded)]), levels, np.ones(len(levels)), self.dense)
+
+    def of(self, samples: Ints) -> "Design":
+        return Design(self.codes[samples], self.dense[samples], self.levels)

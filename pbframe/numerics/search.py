@@ -1,0 +1,71 @@
+"""Maximise many small objectives at once over log variances, by Newton steps on finite differences."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.numerics.arrays import Flags, Floats, Ints
+
+Objective = Callable[[Floats], Floats]  # parameters x problems -> problems
+
+WIDTH = 2e-3
+LONGEST_STEP = 1.5
+MOST_ROUNDS = 40
+
+
+class Optimum(NamedTuple):
+    point: Floats  # parameters x problems
+    slope: Floats  # parameters x problems: zero unless the point is at a bound
+    curvature: Floats  # parameters x parameters x problems: minus the second derivatives
+    converged: Flags
+
+
+def maximise(objective_for: Callable[[Ints], Objective], start: Floats, low: Floats, high: Floats, tolerance: float) -> Optimum:
+    """One or two parameters. `objective_for(problems)` gives the objective of those not yet settled."""
+    size, count = start.shape
+    best = Optimum(np.clip(start, low, high), np.zeros((size, count)), np.zeros((size, size, count)), np.zeros(count, bool))
+    anchor, anchor_value = best.point.copy(), np.full(count, -np.inf)
+    active = np.arange(count)
+    for _ in range(MOST_ROUNDS):
+        point, floor, ceiling = best.point[:, active], low[:, active], high[:, active]
+        value, slope, curvature = _derivatives(objective_for(active), point, floor)
+        pinned = ((point <= floor) & (slope <= 0)) | ((point >= ceiling) & (slope >= 0))
+        target = np.clip(point + _step(slope, curvature, pinned), floor, ceiling)
+        worse = value < anchor_value[active] - 1e-6
+        target = np.where(worse, (point + anchor[:, active]) / 2, target)
+        better = active[~worse]
+        anchor[:, better], anchor_value[better] = point[:, ~worse], value[~worse]
+        best.point[:, active], best.slope[:, active], best.curvature[..., active] = target, slope * pinned, curvature
+        settled = (np.abs(target - point).max(axis=0) < tolerance) | (~worse & (np.abs(slope).max(axis=0) < 1e-6))
+        best.converged[active] = settled
+        active = active[~settled]
+        if not len(active):
+            break
+    return best
+
+
+def _derivatives(objective: Objective, point: Floats, floor: Floats) -> tuple[Floats, Floats, Floats]:
+    """Central differences around a point that is moved just inside the floor, then carried back to it."""
+    centre = np.maximum(point, floor + WIDTH)
+    moves = WIDTH * np.eye(len(point))[:, :, None]
+    value = objective(centre)
+    up, down = (np.array([objective(centre + side * move) for move in moves]) for side in (1, -1))
+    curvature = np.eye(len(point))[:, :, None] * ((2 * value - up - down) / WIDTH**2)
+    if len(point) == 2:
+        curvature[0, 1] = curvature[1, 0] = (up[0] + up[1] - value - objective(centre + WIDTH)) / WIDTH**2
+    slope = (up - down) / (2 * WIDTH)
+    back = point - centre
+    return value + (slope * back).sum(axis=0), slope - (curvature * back).sum(axis=1), curvature
+
+
+def _step(slope: Floats, curvature: Floats, pinned: Flags) -> Floats:
+    slope = slope * ~pinned
+    own = np.maximum(np.einsum("kkg->kg", curvature), np.abs(slope) / 4 + 1e-12)
+    step = slope / own
+    if len(slope) == 2:
+        limit = 0.95 * np.sqrt(own[0] * own[1])
+        cross = np.clip(curvature[0, 1], -limit, limit) * ~pinned.any(axis=0)
+        step = (slope * own[::-1] - cross * slope[::-1]) / (own[0] * own[1] - cross**2)
+    # Exact for a chi-square likelihood of a log variance, where Newton's own step falls short or overshoots.
+    return np.clip(-np.log1p(-np.minimum(step, 0.75)), -LONGEST_STEP, LONGEST_STEP)

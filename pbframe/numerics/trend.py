@@ -1,0 +1,39 @@
+"""A smooth trend on abundance: local linear regression over bins of genes."""
+
+import numpy as np
+
+from pbframe.numerics.arrays import Floats
+
+BINS = 60
+GENES_FOR_A_TREND = 50
+GENES_IN_A_WINDOW = 500  # windows hold at least about this many, or all
+
+
+class Smoother:
+    """Holds what depends on the covariate alone, so that repeated fits are cheap."""
+
+    def __init__(self, covariate: Floats) -> None:
+        # Rounded, so that summing in another order cannot move a gene to another bin.
+        self._x = x = (covariate - np.median(covariate)).round(8)
+        ordered = np.sort(x)
+        self._knots = np.unique(ordered[np.linspace(0, len(x) - 1, BINS + 1).round().astype(int)])
+        self._flat = len(x) < GENES_FOR_A_TREND or len(self._knots) < 4
+        if self._flat:
+            return
+        self._bin = np.minimum(self._knots.searchsorted(x, "right"), len(self._knots) - 1) - 1
+        self._along = (x - self._knots[self._bin]) / np.diff(self._knots)[self._bin]
+        sizes = np.bincount(self._bin)
+        distance = np.abs(self._knots[:, None] - np.bincount(self._bin, x) / sizes)
+        share = min(1.0, 0.3 + 0.7 * (GENES_IN_A_WINDOW / len(x)) ** (1 / 3))
+        reach = np.sort(distance, axis=1)[:, [max(2, int(share * (len(sizes) - 1)))]]
+        self._window = np.maximum(1 - (distance / (1.001 * reach)) ** 3, 0) ** 3
+
+    def __call__(self, values: Floats, weights: Floats) -> Floats:
+        if self._flat:
+            return np.full(len(values), np.average(values, weights=weights))
+        by_x = weights * self._x
+        parts = (weights + 1e-12, by_x, by_x * self._x, weights * values, by_x * values)
+        total, x, xx, y, xy = (self._window @ np.bincount(self._bin, part) for part in parts)
+        x, y = x / total, y / total
+        at_knots = y + (xy / total - x * y) / (xx / total - x * x + 1e-6) * (self._knots - x)
+        return at_knots[self._bin] + self._along * np.diff(at_knots)[self._bin]
