@@ -1,7 +1,8 @@
 """Decide, from the cell table alone, which profile each cell goes to and what describes each profile."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.frames import free_name, tidy
 
 CELL_TABLE = "the cell table"
+_TOO_FEW = "fewer than"
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def group_cells(
         raise PbframeError("n_cells is the number of cells in each profile. Copy that column to another name first.")
     keys, codes = group(key_columns(cells, sample, by, CELL_TABLE))
     sized = keys.hstack([pl.Series("n_cells", np.bincount(codes, minlength=keys.height))])
-    keep, account = _large_and_complete(sized, min_cells, account)
+    keep, account = _large_and_complete(sized, min_cells, account, partial(_with_labels, cells, codes, sized))
     keys, sized, codes = keys.filter(keep), sized.filter(keep), renumber(codes, keep)
     summaries, notices = _summarise(cells, codes, agg, sized.columns)
     others = [column for column in cells if column.name not in (*keys.columns, *agg)]
@@ -50,7 +52,23 @@ def group_cells(
     )
 
 
-def _large_and_complete(sized: pl.DataFrame, min_cells: int, account: Account) -> tuple[np.ndarray, Account]:
+def too_few_cells(dropped: pl.DataFrame) -> pl.DataFrame:
+    """The rows of `dropped` that are profiles under `min_cells`."""
+    return dropped.filter(dropped["reason"].str.starts_with(_TOO_FEW)) if dropped.height else dropped
+
+
+def _with_labels(cells: pl.DataFrame, codes: np.ndarray, sized: pl.DataFrame, chosen: np.ndarray) -> pl.DataFrame:
+    """Some profiles with their text columns, so that a level which lost all its cells is still known."""
+    text = [column for column in cells if column.dtype in (pl.String, pl.Enum) and column.name not in sized.columns]
+    rows = sized.filter(chosen)
+    # A column such as the barcode is constant in a profile of one cell, and describes no profile.
+    describing = [column for column in text if column.n_unique() <= sized.height]
+    return rows.hstack(carry(describing, renumber(codes, chosen), rows)[0])
+
+
+def _large_and_complete(
+    sized: pl.DataFrame, min_cells: int, account: Account, describe: Callable[[np.ndarray], pl.DataFrame]
+) -> tuple[np.ndarray, Account]:
     keys, notices = sized.drop("n_cells"), []
     keep = np.ones(sized.height, bool)
     for key in keys:
@@ -61,11 +79,11 @@ def _large_and_complete(sized: pl.DataFrame, min_cells: int, account: Account) -
             account, keep = account.dropping(lost, f"no value for {key.name}"), keep & ~lacking
     small = keep & (sized["n_cells"].to_numpy() < min_cells)
     if small.any():
-        reason = f"fewer than {min_cells} cells"
+        reason = f"{_TOO_FEW} {min_cells} cells"
         notices.append(
             f"Left out {counted(int(small.sum()), 'profile')} of {reason}: {listing(labels(keys.filter(small)))}."
         )
-        account, keep = account.dropping(sized.filter(small), reason), keep & ~small
+        account, keep = account.dropping(describe(small), reason), keep & ~small
     if not keep.any():
         raise PbframeError(f"No profile is left. {' '.join(notices)} Check sample and by, or lower min_cells.")
     return keep, account.noting(notices)

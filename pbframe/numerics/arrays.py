@@ -3,6 +3,7 @@
 Matrices are samples x genes, so that the inner loop of every kernel runs over genes and vectorises.
 """
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,3 +28,13 @@ def dense_floats(values: NDArray[Any]) -> Floats:
     """The one layout that kernels are compiled for."""
     array = np.ascontiguousarray(values, dtype=np.float64)
     return array if array.flags.writeable else array.copy()
+
+
+def dot(left: Floats, right: Floats) -> Floats:
+    """For each gene, the sum of products over samples."""
+    return np.einsum("ig,ig->g", left, right)
+
+
+def joined(parts: Iterable[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
+    """The arrays that blocks of genes returned, each joined along the genes."""
+    return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]

@@ -14,7 +14,7 @@ from pbframe.numerics.irls import Problem, Solution
 from pbframe.numerics.layout import Design
 from pbframe.numerics.likelihood import log_likelihood, means_and_weights
 from pbframe.numerics.linear import Information, factorise
-from pbframe.numerics.search import Objective, Optimum, maximise
+from pbframe.numerics.search import Objective, maximise
 
 LARGEST = 1e4
 TOLERANCE = 3e-3  # on the last step; the error left is about its square
@@ -33,9 +33,12 @@ def poisson_share(counts: Floats) -> Floats:
     return 1 / np.maximum(counts.mean(axis=0), 1e-8)
 
 
-def log_determinant(information: Information) -> Floats:
-    pivots = np.einsum("jjg->jg", information.cholesky) ** 2
-    return -np.log(np.minimum(np.concatenate([information.level_variance, pivots]), 1 / ALIVE)).sum(axis=0)
+def log_determinant(variances: Floats) -> Floats:
+    return -np.log(np.minimum(variances, 1 / ALIVE)).sum(axis=0)
+
+
+def dense_log_determinant(information: Information) -> Floats:
+    return log_determinant(np.einsum("jjg->jg", information.cholesky) ** 2)
 
 
 def by_moments(design: Design, counts: Floats, offset: Floats) -> Floats:
@@ -50,28 +53,29 @@ def _moments(design: Design, counts: Floats, solution: Solution) -> Floats:
     return np.maximum(excess / (np.square(means).sum(axis=0) + 1e-100), 0)
 
 
-class _Profile:
+class Profile:
     """The likelihood as a function of α, with the coefficients refitted from where they last were."""
 
     def __init__(self, design: Design, counts: Floats, offset: Floats, cox_reid: bool) -> None:
-        self._design, self._cox_reid = design, cox_reid
-        self._problem = Problem.fixed(design, counts, np.full(counts.shape[1], 0.1))
-        self._solution = irls.fit(design, self._problem, offset)
+        self.design, self.cox_reid = design, cox_reid
+        self.problem = Problem.fixed(design, counts, np.full(counts.shape[1], 0.1))
+        self.solution = irls.fit(design, self.problem, offset)
         self._genes = np.arange(counts.shape[1])
-        self.start = np.minimum(_moments(design, counts, self._solution), 10)
+        self.start = np.minimum(_moments(design, counts, self.solution), 10)
 
     def keep(self, genes: Ints) -> None:
         if len(genes) < len(self._genes):
             places = self._genes.searchsorted(genes)
-            self._problem, self._solution, self._genes = self._problem.of(places), self._solution.of(places), genes
+            self.problem, self.solution, self._genes = self.problem.of(places), self.solution.of(places), genes
 
     def __call__(self, dispersion: Floats) -> Floats:
-        problem = self._problem._replace(dispersion=dispersion)
-        log_mean = irls.refine(self._design, problem, self._solution).log_mean
+        problem = self.problem._replace(dispersion=dispersion)
+        log_mean = irls.refine(self.design, problem, self.solution).log_mean
         value = log_likelihood(problem.counts, log_mean, dispersion)
-        if self._cox_reid:
+        if self.cox_reid:
             weights = means_and_weights(log_mean, dispersion)[1]
-            value -= 0.5 * log_determinant(factorise(self._design, weights, problem.level_precision))
+            information = factorise(self.design, weights, problem.level_precision)
+            value -= 0.5 * (log_determinant(information.level_variance) + dense_log_determinant(information))
         return value
 
 
@@ -81,7 +85,7 @@ def excess_over(share: Floats, log_variance: Floats) -> Floats:
 
 
 def by_likelihood(design: Design, counts: Floats, offset: Floats, cox_reid: bool) -> Estimate:
-    profile, share = _Profile(design, counts, offset, cox_reid), poisson_share(counts)
+    profile, share = Profile(design, counts, offset, cox_reid), poisson_share(counts)
 
     def objective_for(genes: Ints) -> Objective:
         profile.keep(genes)
@@ -89,20 +93,20 @@ def by_likelihood(design: Design, counts: Floats, offset: Floats, cox_reid: bool
 
     bounds = np.log([profile.start + share]), np.log([share]), np.log([share + LARGEST])
     best = maximise(objective_for, *bounds, TOLERANCE)
-    variance, df = as_chi_square(best, 0, max(len(counts) - design.columns, 1))
+    slope = best.slope[0]
+    df = np.clip(2 * (best.curvature[0, 0] - slope), 1e-3, max(len(counts) - design.columns, 1))
+    variance = unbounded(np.exp(best.point[0]), slope, df)
     return Estimate(excess_over(share, best.point[0]), share, variance, df, best.converged)
 
 
-def as_chi_square(best: Optimum, parameter: int, most_df: float) -> tuple[Floats, Floats]:
-    """The variance and degrees of freedom of the chi-square likelihood with this slope and curvature."""
-    slope, curvature = best.slope[parameter], best.curvature[parameter, parameter]
-    df = np.clip(2 * (curvature - slope), 1e-3, most_df)
-    return np.exp(best.point[parameter]) * np.maximum(1 + 2 * slope / df, 0.01), df
+def unbounded(variance: Floats, slope: Floats, df: Floats | float) -> Floats:
+    """Where a chi-square likelihood peaks, from its slope in the log variance at a bound."""
+    return variance * np.maximum(1 + 2 * slope / df, 0.01)
 
 
 def common(design: Design, counts: Floats, offset: Floats, largest: float) -> float:
     """The one α with the highest Cox-Reid likelihood over all these genes."""
-    profile, share = _Profile(design, counts, offset, cox_reid=True), np.median(poisson_share(counts), keepdims=True)
+    profile, share = Profile(design, counts, offset, cox_reid=True), np.median(poisson_share(counts), keepdims=True)
 
     def objective(point: Floats) -> Floats:
         return profile(np.repeat(excess_over(share, point[0]), counts.shape[1])).mean(keepdims=True)

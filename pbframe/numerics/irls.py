@@ -114,7 +114,13 @@ def _newton(design: Design, problem: Problem, solution: Solution, most: int) -> 
     step = Coefficients(np.empty_like(by_level), np.empty_like(by_column))
     level_step, column_step = step
     no_offset = np.zeros(samples)
-    knee, gain, total, reach, length = np.empty(genes), np.empty(genes), np.empty(genes), np.empty(genes), np.empty(genes)
+    knee, gain, total, reach, length = (
+        np.empty(genes),
+        np.empty(genes),
+        np.empty(genes),
+        np.empty(genes),
+        np.empty(genes),
+    )
     for g in range(genes):
         converged[g] = False
         knee[g] = -log(dispersion[g] + 1e-100)

@@ -21,17 +21,22 @@ _SOURCES = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).p
 _FLOAT_FLAGS = {"contract", "nsz"}
 
 
-def _compile(function: Function, **options: Any) -> Any:
-    return numba.njit(nogil=True, error_model="numpy", fastmath=_FLOAT_FLAGS, no_cfunc_wrapper=True, **options)(function)
+def _compile(function: Function, flags: set[str] = _FLOAT_FLAGS, **options: Any) -> Any:
+    return numba.njit(nogil=True, error_model="numpy", fastmath=flags, no_cfunc_wrapper=True, **options)(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, flags: set[str] = _FLOAT_FLAGS) -> Function:
     """A compiled function that Python calls. It releases the GIL."""
     function.__qualname__ += f"_{_SOURCES}"
-    compiled = _compile(function)
+    compiled = _compile(function, flags)
     with suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def summing_kernel(function: Function) -> Function:
+    """A kernel that may reorder its sums, so that a sum along the inner loop vectorises."""
+    return kernel(function, _FLOAT_FLAGS | {"reassoc"})
 
 
 def device(function: Function) -> Function:

@@ -8,6 +8,13 @@ import numpy as np
 from pbframe.numerics.arrays import Floats, Ints
 
 
+def level_sums(codes: Ints, levels: int, values: Floats) -> Floats:
+    """levels x columns sums of the rows of `values`. A code of -1 counts nowhere."""
+    columns = values.shape[1]
+    places = ((codes + 1)[:, None] * columns + np.arange(columns)).ravel()
+    return np.bincount(places, values.ravel(), (levels + 1) * columns).reshape(levels + 1, columns)[1:]
+
+
 class Combinations(NamedTuple):
     """Linear combinations of a design's coefficients, sparse in the factor's levels."""
 
@@ -30,6 +37,10 @@ class Combinations(NamedTuple):
         matrix = np.zeros((self.size, len(levels)))
         np.add.at(matrix, (self.owners, np.searchsorted(levels, self.levels)), self.weights)
         return matrix
+
+    def total(self) -> "Combinations":
+        levels = np.unique(self.levels)
+        return self.from_matrices(levels, self.level_matrix(levels).sum(axis=0)[None], self.dense.sum(axis=0)[None])
 
     @classmethod
     def from_matrices(cls, levels: Ints, by_level: Floats, dense: Floats) -> "Combinations":
@@ -58,6 +69,16 @@ class Design(NamedTuple):
     @property
     def columns(self) -> int:
         return self.levels + self.dense.shape[1]
+
+    @property
+    def sizes(self) -> Ints:
+        return np.bincount(self.codes + 1, minlength=self.levels + 1)[1:]
+
+    def directions(self, combinations: Combinations) -> Floats:
+        """samples x combinations: the weights with which least squares estimates each. Needs orthogonal columns."""
+        by_level = np.zeros((self.levels + 1, combinations.size))
+        by_level[combinations.levels, combinations.owners] = combinations.weights / self.sizes[combinations.levels]
+        return by_level[self.codes] + np.einsum("ij,cj->ic", self.dense, combinations.dense)
 
     def rows(self) -> Combinations:
         """Each sample's own row."""

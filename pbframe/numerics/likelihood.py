@@ -1,9 +1,10 @@
 """The negative binomial's deviance, likelihood and weights, accurate from α = 0 and for counts up to 1e15."""
 
 import numpy as np
+from scipy.special import gammaln, xlogy
 
 from pbframe.numerics.arrays import Floats
-from pbframe.numerics.elementary import exp, log, log_near_one, stirling_remainder
+from pbframe.numerics.elementary import exp, log_near_one, stirling_remainder
 from pbframe.numerics.jit import inlined, kernel
 
 POISSON = 1e-40  # stands in for α = 0 where 1/α is needed; the difference is far below rounding
@@ -58,11 +59,9 @@ def means_and_weights(log_mean: Floats, dispersion: Floats) -> tuple[Floats, Flo
 
 
 def log_likelihood(counts: Floats, log_mean: Floats, dispersion: Floats) -> Floats:
-    """Up to a constant of the counts: add `count_constant` for the whole of it."""
+    """Less `count_constant`, which no parameter changes."""
     return saturated_log_likelihood(counts, dispersion) - 0.5 * unit_deviances(counts, log_mean, dispersion).sum(axis=0)
 
 
 def count_constant(counts: Floats) -> Floats:
-    from scipy.special import gammaln, xlogy
-
     return (xlogy(counts, counts) - counts - gammaln(counts + 1)).sum(axis=0)

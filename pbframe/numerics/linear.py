@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats
+from pbframe.numerics.arrays import Floats, dot
 from pbframe.numerics.jit import device, kernel
 from pbframe.numerics.layout import Combinations, Design
 
@@ -216,14 +216,38 @@ def fitted(design: Design, coefficients: Coefficients) -> Floats:
     return predict(design, coefficients, np.zeros(len(design.codes)))
 
 
-def fixed_information(design: Design, weights: Floats) -> Information:
-    return factorise(design, weights, np.zeros(weights.shape[1]))
+class Projector:
+    """Weighted least squares on one design, for any number of responses."""
+
+    def __init__(self, design: Design, weights: Floats, level_precision: Floats | None = None) -> None:
+        self.design, self.weights = design, weights
+        self.level_precision = np.zeros(weights.shape[1]) if level_precision is None else level_precision
+        self.information = factorise(design, weights, self.level_precision)
+
+    def coefficients(self, response: Floats) -> Coefficients:
+        return regress(self.design, self.information, self.weights * response)
+
+    def standardised_fit(self, standardised: Floats, roots: Floats) -> tuple[Floats, Coefficients]:
+        """The projection of a response that was multiplied by `roots`, the square roots of the weights."""
+        coefficients = regress(self.design, self.information, standardised * roots)
+        projection = fitted(self.design, coefficients)
+        projection *= roots
+        return projection, coefficients
+
+    def misfit(self, response: Floats) -> Floats:
+        """The least weighted sum of squares, with the penalty on random levels."""
+        coefficients = self.coefficients(response)
+        residuals = response - fitted(self.design, coefficients)
+        return dot(self.weights * residuals, residuals) + penalty(coefficients, self.level_precision)
+
+    def leverages(self) -> Floats:
+        out = variances(self.design.rows(), self.information)
+        out *= self.weights
+        return out
 
 
-def leverages(design: Design, information: Information, weights: Floats) -> Floats:
-    out = variances(design.rows(), information)
-    out *= weights
-    return out
+def penalty(coefficients: Coefficients, level_precision: Floats) -> Floats:
+    return level_precision * dot(coefficients.levels, coefficients.levels)
 
 
 def combine(combinations: Combinations, coefficients: Coefficients) -> Floats:

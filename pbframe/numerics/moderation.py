@@ -30,7 +30,7 @@ class Moderated(NamedTuple):
         return np.minimum(self.df + self.prior_df, self.df.sum())
 
 
-def moderate(variance: Floats, df: Floats, abundance: Floats) -> Moderated:
+def moderate(variance: Floats, df: Floats, smooth: Smoother) -> Moderated:
     usable = df > LEAST_DF
     if np.count_nonzero(usable) < GENES_FOR_A_PRIOR or not variance[usable].any():
         return Moderated(variance, variance, variance, df, np.zeros(len(df)))
@@ -38,7 +38,6 @@ def moderate(variance: Floats, df: Floats, abundance: Floats) -> Moderated:
     fitted_df = np.where(usable, df, 1.0)
     centred = np.log(floored) - _log_bias(fitted_df)
     precision = usable * fitted_df / (2 + 2 / fitted_df)  # about 1 / Var(log s²) within a gene
-    smooth = Smoother(abundance)
 
     trust = usable * 1.0
     prior_df = 10.0

@@ -16,7 +16,9 @@ VALUES_PER_TASK = 60_000
 def norm_factors(method: str, counts: Counts, library_size: Floats) -> Floats:
     if method == "library_size" or counts.shape[1] == 0:
         return np.ones(len(counts))
-    factors = {"tmm": _tmm, "median_ratio": _median_ratio, "upper_quartile": _upper_quartile}[method](counts, library_size)
+    factors = {"tmm": _tmm, "median_ratio": _median_ratio, "upper_quartile": _upper_quartile}[method](
+        counts, library_size
+    )
     # A sample that shares no gene with the rest has only its library size to go by.
     known = np.isfinite(factors) & (factors > 0)
     logs = np.log(np.where(known, factors, 1.0))

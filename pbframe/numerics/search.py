@@ -21,10 +21,14 @@ class Optimum(NamedTuple):
     converged: Flags
 
 
-def maximise(objective_for: Callable[[Ints], Objective], start: Floats, low: Floats, high: Floats, tolerance: float) -> Optimum:
+def maximise(
+    objective_for: Callable[[Ints], Objective], start: Floats, low: Floats, high: Floats, tolerance: float
+) -> Optimum:
     """One or two parameters. `objective_for(problems)` gives the objective of those not yet settled."""
     size, count = start.shape
-    best = Optimum(np.clip(start, low, high), np.zeros((size, count)), np.zeros((size, size, count)), np.zeros(count, bool))
+    best = Optimum(
+        np.clip(start, low, high), np.zeros((size, count)), np.zeros((size, size, count)), np.zeros(count, bool)
+    )
     anchor, anchor_value = best.point.copy(), np.full(count, -np.inf)
     active = np.arange(count)
     for _ in range(MOST_ROUNDS):

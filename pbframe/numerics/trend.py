@@ -12,9 +12,10 @@ GENES_IN_A_WINDOW = 500  # windows hold at least about this many, or all
 class Smoother:
     """Holds what depends on the covariate alone, so that repeated fits are cheap."""
 
-    def __init__(self, covariate: Floats) -> None:
+    def __init__(self, covariate: Floats, span: float | None = None) -> None:
         # Rounded, so that summing in another order cannot move a gene to another bin.
-        self._x = x = (covariate - np.median(covariate)).round(8)
+        self._centre = covariate.mean().round()
+        self._x = x = (covariate - self._centre).round(8)
         ordered = np.sort(x)
         self._knots = np.unique(ordered[np.linspace(0, len(x) - 1, BINS + 1).round().astype(int)])
         self._flat = len(x) < GENES_FOR_A_TREND or len(self._knots) < 4
@@ -24,16 +25,29 @@ class Smoother:
         self._along = (x - self._knots[self._bin]) / np.diff(self._knots)[self._bin]
         sizes = np.bincount(self._bin)
         distance = np.abs(self._knots[:, None] - np.bincount(self._bin, x) / sizes)
-        share = min(1.0, 0.3 + 0.7 * (GENES_IN_A_WINDOW / len(x)) ** (1 / 3))
+        share = span or min(1.0, 0.3 + 0.7 * (GENES_IN_A_WINDOW / len(x)) ** (1 / 3))
         reach = np.sort(distance, axis=1)[:, [max(2, int(share * (len(sizes) - 1)))]]
         self._window = np.maximum(1 - (distance / (1.001 * reach)) ** 3, 0) ** 3
 
     def __call__(self, values: Floats, weights: Floats) -> Floats:
+        at_knots = self._at_knots(values, weights)
         if self._flat:
-            return np.full(len(values), np.average(values, weights=weights))
+            return np.full(len(values), at_knots[0])
+        return at_knots[self._bin] + self._along * np.diff(at_knots)[self._bin]
+
+    def resistant_curve(self, values: Floats) -> tuple[Floats, Floats]:
+        """Points to interpolate, after three rounds of Tukey's biweight."""
+        weights = np.ones(len(values))
+        for _ in range(3):
+            misfit = np.abs(values - self(values, weights))
+            weights = np.square(np.maximum(1 - np.square(misfit / (6 * np.median(misfit) + 1e-12)), 0))
+        return self._knots + self._centre, self._at_knots(values, weights)
+
+    def _at_knots(self, values: Floats, weights: Floats) -> Floats:
+        if self._flat:
+            return np.full(len(self._knots), np.average(values, weights=weights))
         by_x = weights * self._x
         parts = (weights + 1e-12, by_x, by_x * self._x, weights * values, by_x * values)
         total, x, xx, y, xy = (self._window @ np.bincount(self._bin, part) for part in parts)
         x, y = x / total, y / total
-        at_knots = y + (xy / total - x * y) / (xx / total - x * x + 1e-6) * (self._knots - x)
-        return at_knots[self._bin] + self._along * np.diff(at_knots)[self._bin]
+        return y + (xy / total - x * y) / (xx / total - x * x + 1e-6) * (self._knots - x)

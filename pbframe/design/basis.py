@@ -1,0 +1,76 @@
+"""One stratum's model matrix as a full-rank, orthogonal design, and what it can estimate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pbframe.numerics.arrays import Flags, Floats, Ints
+from pbframe.numerics.layout import Combinations, Design, level_sums
+
+RANK_TOLERANCE = 1e-11  # on columns of unit length
+ESTIMABLE_TOLERANCE = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    design: Design  # its dense columns are orthonormal, and centred within levels
+    cells: Ints  # the cell that each level stands for
+    scale: Floats  # the length of each raw column; zero for a column of zeros
+    means: Floats  # levels x raw columns, scaled
+    centred: Floats  # samples x raw columns, scaled
+    rotation: Floats  # raw columns x dense columns
+    null_space: Floats  # raw columns x dependencies
+
+    @classmethod
+    def of(cls, cells: Ints, raw: Floats) -> "Basis":
+        present, codes = np.unique(cells, return_inverse=True)
+        if present[0] < 0:
+            present, codes = present[:0], cells
+        largest = np.abs(raw).max(axis=0)
+        scale = largest * np.linalg.norm(raw / np.where(largest > 0, largest, 1), axis=0)
+        centred = raw / np.where(scale > 0, scale, 1)
+        means = level_sums(codes, len(present), centred) / np.bincount(codes[codes >= 0])[:, None]
+        if len(present):
+            centred = centred - means[codes]
+        left, singular, right = np.linalg.svd(centred, full_matrices=centred.shape[0] < centred.shape[1])
+        rank = np.count_nonzero(singular > RANK_TOLERANCE)
+        design = Design(codes.astype(np.int64), np.ascontiguousarray(left[:, :rank]), len(present))
+        return cls(design, present, scale, means, centred, right[:rank].T / singular[:rank], right[rank:].T)
+
+    @property
+    def rank(self) -> int:
+        return self.design.columns
+
+    @property
+    def residual_df(self) -> int:
+        return len(self.design.codes) - self.rank
+
+    @cached_property
+    def leverage(self) -> Floats:
+        from_levels = np.append(1 / self.design.sizes, 0)[self.design.codes]
+        return from_levels + np.square(self.design.dense).sum(axis=1)
+
+    def residuals(self, values: Floats) -> Floats:
+        """What the model leaves of samples x columns values."""
+        codes, dense, levels = self.design
+        if levels:
+            values = values - (level_sums(codes, levels, values) / self.design.sizes[:, None])[codes]
+        return values - dense @ (dense.T @ values)
+
+    def within_levels(self, raw: Combinations) -> tuple[Floats, Floats, Ints, Flags]:
+        """Weights on the centred columns and their size before cancelling; each entry's level, and if it exists."""
+        levels = np.minimum(self.cells.searchsorted(raw.levels), len(self.cells) - 1)
+        present = self.cells[levels] == raw.levels
+        scaled = raw.dense / np.where(self.scale > 0, self.scale, np.inf)
+        through_levels = (raw.weights * present)[:, None] * self.means[levels]
+        size = np.abs(scaled) + level_sums(raw.owners, raw.size, np.abs(through_levels))
+        return scaled - level_sums(raw.owners, raw.size, through_levels), np.linalg.norm(size, axis=1), levels, present
+
+    def reduce(self, raw: Combinations) -> tuple[Combinations, Flags]:
+        """Weights on cells and raw columns as weights on this design, and which of them are estimable."""
+        weights, size, levels, present = self.within_levels(raw)
+        estimable = np.linalg.norm(weights @ self.null_space, axis=1) <= ESTIMABLE_TOLERANCE * size
+        estimable &= ~raw.dense[:, self.scale == 0].any(axis=1)
+        estimable[raw.owners[~present]] = False
+        return Combinations(raw.starts, levels, raw.weights, np.ascontiguousarray(weights @ self.rotation)), estimable

@@ -1,0 +1,128 @@
+"""Turn one factor of a formula into columns, with levels and transforms learnt once from all samples."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pbframe.design import formulaic_bridge as bridge
+from pbframe.design.expressions import State, Values
+from pbframe.design.formula import Factor
+from pbframe.design.variables import SampleTable
+from pbframe.errors import PbframeError, listing, unknown
+from pbframe.numerics.arrays import Floats, Ints
+
+MOST_CODED_LEVELS = 2_000  # codings other than treatment are dense
+
+
+class AbsentLevelError(PbframeError):
+    """A level that is known, but that no sample has."""
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric:
+    factor: Factor
+    state: State
+    suffixes: list[str]
+
+    def width(self, reduced: bool) -> int:
+        return max(len(self.suffixes), 1)
+
+    def names(self, reduced: bool) -> list[str]:
+        return [f"{self.factor.name}[{suffix}]" for suffix in self.suffixes] or [self.factor.name]
+
+    def encode(self, values: Values) -> Floats:
+        numbers = self.factor.expression.evaluate(values, self.state)[0].astype(float)
+        return numbers.reshape(len(numbers), -1)
+
+    def columns(self, encoded: Floats, reduced: bool) -> Floats:
+        return encoded
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical:
+    factor: Factor
+    state: State
+    levels: list[Any]
+    absent: list[Any]
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {spelling(level): place for place, level in enumerate(self.levels)}
+
+    def place(self, level: Any) -> int:
+        if (found := self._places.get(spelling(level))) is not None:
+            return found
+        column = listing(self.factor.expression.columns)
+        if spelling(level) in map(spelling, self.absent):
+            raise AbsentLevelError(f"No sample with {column} = {level!r} has enough cells.")
+        raise unknown("level", level, self.levels, column)
+
+    @cached_property
+    def reference(self) -> int:
+        if self.factor.reference is not None:
+            return self.place(self.factor.reference)
+        return len(self.levels) - 1 if self.factor.coding == "sas" else 0
+
+    @cached_property
+    def _coding(self) -> tuple[Floats, list[str]] | None:
+        if self.factor.coding not in bridge.CODINGS or len(self.levels) < 2:
+            return None
+        if len(self.levels) > MOST_CODED_LEVELS:
+            raise PbframeError(f"{self.factor.name} has over {MOST_CODED_LEVELS:,} levels. Use the default coding.")
+        return bridge.coding(self.factor.coding, [str(level) for level in self.levels])
+
+    def width(self, reduced: bool) -> int:
+        return len(self.levels) - reduced
+
+    def names(self, reduced: bool) -> list[str]:
+        if reduced and self._coding:
+            return [f"{self.factor.name}[{suffix}]" for suffix in self._coding[1]]
+        return [f"{self.factor.name}[{'T.' * reduced}{self.levels[place]}]" for place in self._kept(reduced)]
+
+    def encode(self, values: Values) -> Ints:
+        found = self.factor.expression.evaluate(values, self.state)[0].tolist()
+        places = {level: self.place(level) for level in set(found)}
+        return np.array([places[level] for level in found], dtype=np.int64)
+
+    def columns(self, encoded: Ints, reduced: bool) -> Floats:
+        if reduced and self._coding:
+            return self._coding[0][encoded]
+        return (encoded[:, None] == self._kept(reduced)).astype(float)
+
+    def _kept(self, reduced: bool) -> Ints:
+        return np.delete(np.arange(len(self.levels)), [self.reference] * reduced)
+
+
+Coder = Numeric | Categorical
+
+
+def spelling(level: Any) -> str:
+    """One key for 15, 15.0 and "15", since a spec may name a level either way."""
+    return str(int(level)) if isinstance(level, float) and level.is_integer() else str(level)
+
+
+def learn(factor: Factor, table: SampleTable, values: Values, is_id: bool) -> Coder:
+    state: State = {}
+    found, suffixes = factor.expression.evaluate(values, state)
+    if found.dtype.kind == "f":
+        faulty = ~np.isfinite(found.reshape(len(found), -1)).all(axis=1)
+        table.refuse(faulty, f"{factor.name} is not finite", "Change the term, or filter those samples out.")
+    if not (factor.categorical or is_id or found.dtype.kind in "Ob"):
+        return Numeric(factor, state, suffixes)
+    if suffixes:
+        raise PbframeError(f"{factor.name} makes a factor of several columns. Remove the C().")
+    if factor.expression.is_column:
+        levels, absent = table.levels(factor.expression.columns[0]), table.lost_levels(factor.expression.columns[0])
+    else:
+        levels, absent = np.unique(found).tolist(), []
+    coder = Categorical(factor, state, levels, absent)
+    if factor.levels is None:
+        return coder
+    order = list(dict.fromkeys(coder.place(level) for level in factor.levels))
+    if left_out := [level for place, level in enumerate(levels) if place not in order]:
+        raise PbframeError(
+            f"{factor.name} leaves out {listing(left_out)}. List every level, or filter those samples out."
+        )
+    return Categorical(factor, state, [levels[place] for place in order], absent)

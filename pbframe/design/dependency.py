@@ -1,0 +1,134 @@
+"""Say why a design is deficient, in the user's own variable names."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pbframe.design.basis import ESTIMABLE_TOLERANCE, Basis
+from pbframe.design.coding import Categorical
+from pbframe.design.formula import variables_of
+from pbframe.design.matrix import ModelMatrix
+from pbframe.errors import counted, listing
+from pbframe.numerics.arrays import Floats, Ints
+from pbframe.numerics.layout import Combinations
+
+NEGLIGIBLE = 1e-8
+MOST_TERMS_SHOWN = 6
+
+
+@dataclass(frozen=True)
+class Dependency:
+    variables: list[str]
+    evidence: str
+    direction: Floats  # the combination of scaled columns that is constant within levels
+    numeric: bool
+
+    def fault(self, where: str) -> str:
+        if len(self.variables) == 1:
+            return f"{self.variables[0]} has a redundant column{where}: {self.evidence}."
+        return f"{listing(self.variables[:-1])} and {self.variables[-1]} cannot be separated{where}: {self.evidence}."
+
+
+@dataclass(frozen=True, eq=False)
+class Explainer:
+    matrix: ModelMatrix
+    rows: Ints
+    basis: Basis
+    where: str
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [name.replace("[T.", "[") for block in self.matrix.dense_blocks for name in block.names]
+
+    @cached_property
+    def _is_numeric(self) -> list[bool]:
+        coders = self.matrix.coders
+        return [not all(isinstance(coders[factor], Categorical) for factor in term) for term in self.matrix.dense_terms]
+
+    @cached_property
+    def dependencies(self) -> list[Dependency]:
+        """Each redundant column in terms of those before it, with factors before numbers. Zero columns are left out."""
+        remaining, found = self.basis.null_space.copy(), []
+        for column in sorted(range(len(remaining)), key=lambda j: (self._is_numeric[j], j), reverse=True):
+            if remaining.size and np.abs(remaining[column]).max() > NEGLIGIBLE:
+                pivot = np.abs(remaining[column]).argmax()
+                direction = remaining[:, pivot] / remaining[column, pivot]
+                remaining = np.delete(remaining - np.outer(direction, remaining[column]), pivot, axis=1)
+                found = [(other, vector - direction * vector[column]) for other, vector in found]
+                found.append((column, direction))
+        return [self._describe(column, vector) for column, vector in reversed(found) if self.basis.scale[column] > 0]
+
+    def _describe(self, column: int, direction: Floats) -> Dependency:
+        scale = self.basis.scale
+        others = [j for j in np.flatnonzero((np.abs(direction) > NEGLIGIBLE) & (scale > 0)) if j != column]
+        by_level = self.basis.means @ direction
+        parts = [(by_level[0] * scale[column], "")] if len(by_level) and abs(by_level[0]) > NEGLIGIBLE else []
+        steps = np.flatnonzero(np.abs(by_level - by_level[:1]) > NEGLIGIBLE)
+        absorbed = list(variables_of(tuple(coder.factor for coder in self.matrix.absorbed or ()))) * bool(len(steps))
+        shown = steps[: MOST_TERMS_SHOWN + 1]
+        parts += [((by_level[level] - by_level[0]) * scale[column], self._cell_name(level)) for level in shown]
+        parts += [(-direction[j] * scale[column] / scale[j], self._names[j]) for j in others]
+        variables = [*absorbed, *(name for j in (*others, column) for name in variables_of(self.matrix.dense_terms[j]))]
+        if len(shown) > 2 and not others:
+            evidence = f"{self._names[column]} is constant within each {listing(absorbed)}"
+        else:
+            evidence = f"{self._names[column]} = {_sum_text(parts)} in all {counted(len(self.rows), 'sample')}"
+        return Dependency(
+            list(dict.fromkeys(variables)) or ["the intercept"], evidence, direction, self._is_numeric[column]
+        )
+
+    def _cell_name(self, level: int) -> str:
+        codes = self.matrix.cell_codes(self.basis.cells[[level]])
+        return ":".join(f"{coder.factor.name}[{coder.levels[code[0]]}]" for coder, code in codes.items())  # type: ignore[union-attr]
+
+    @cached_property
+    def absent_levels(self) -> dict[Categorical, list[int]]:
+        """The places of the levels that other strata have and this one lacks."""
+        factors = [coder for coder in self.matrix.coders.values() if isinstance(coder, Categorical)]
+        sizes = {
+            coder: np.bincount(self.matrix.encoded[coder][self.rows], minlength=len(coder.levels)) for coder in factors
+        }
+        return {coder: np.flatnonzero(size == 0).tolist() for coder, size in sizes.items() if not size.all()}
+
+    def absences(self, variables: set[str] | None = None) -> str:
+        return "; ".join(
+            f"{coder.factor.name} = {listing(coder.levels[place] for place in places)}"
+            for coder, places in self.absent_levels.items()
+            if variables is None or variables.intersection(coder.factor.expression.columns)
+        )
+
+    def why_not_estimable(self, raw: Combinations, variables: set[str]) -> str:
+        weights, size, _, _ = self.basis.within_levels(raw)
+        for dependency in self.dependencies:
+            nuisance = [name for name in dependency.variables if name not in variables]
+            if (
+                len(dependency.variables) > 1
+                and (np.abs(weights @ dependency.direction) > ESTIMABLE_TOLERANCE * size).any()
+            ):
+                if self.absences(variables) and not nuisance:
+                    break
+                return f"{dependency.fault(self.where)} {self._remedy(dependency, nuisance)}"
+        if absences := self.absences(variables) or self.absences():
+            return f"There is no sample with {absences}{self.where}. Add such samples, or ask another contrast."
+        return (
+            f"The contrast needs values or combinations of {listing(sorted(variables)) or 'its variables'} "
+            f"that no sample has{self.where}. Add such samples, or ask another contrast."
+        )
+
+    def _remedy(self, dependency: Dependency, nuisance: list[str]) -> str:
+        removed = listing(nuisance or dependency.variables[-1:])
+        if dependency.numeric and nuisance == dependency.variables[-1:]:
+            return f"Add samples whose {removed} values overlap, or remove {removed} for an unadjusted comparison."
+        return (
+            f"Add samples in which they vary apart, or remove {removed} if the comparison need not be adjusted for it."
+        )
+
+
+def _sum_text(parts: list[tuple[float, str]]) -> str:
+    pieces = []
+    for weight, name in parts[:MOST_TERMS_SHOWN]:
+        amount = f"{abs(weight):.4g}"
+        text = amount if name in ("", "Intercept") else name if amount == "1" else f"{amount} x {name}"
+        pieces.append(f"{'-' if weight < 0 else '+'} {text}")
+    return " ".join(pieces + ["+ ..."] * (len(parts) > MOST_TERMS_SHOWN)).removeprefix("+ ")

@@ -1,0 +1,196 @@
+"""The small language inside a formula's calls and in an offset: columns, arithmetic and listed functions."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pbframe.design import formulaic_bridge as bridge
+from pbframe.design.syntax import dotted_name, excerpt, literal, parse
+from pbframe.errors import PbframeError, listing, unknown
+
+Values = Mapping[str, np.ndarray]
+State = dict[int, dict[str, Any]]  # what each stateful transform learnt from the samples
+
+MOST_SPLINE_COLUMNS = 100
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "I": np.positive,
+    **{
+        name: getattr(np, name)
+        for name in ("abs", "cos", "exp", "exp2", "log", "log10", "log1p", "log2", "sin", "sqrt")
+    },
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.mod,
+    ast.Pow: np.power,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+_HINTS = {
+    "factor": "Write C(x) for a factor.",
+    "as.factor": "Write C(x) for a factor.",
+    "ns": "Write cr(x, df=3, constraints='center') for a natural spline.",
+    "offset": "Give the offset in the spec's own `offset` field.",
+    "C": "C(x) must be a whole term or a part of an interaction.",
+}
+_WORD = re.compile(
+    r"""Q\((?P<quote>["'])(?P<quoted>.*?)(?P=quote)\) | "[^"]*" | '[^']*' | `(?P<ticked>[^`]*)`
+    | \d[\w.]* | (?P<plain>[^\W\d][\w.]*+)(?!\s*(?:\(|=(?!=)))| [^\W\d][\w.]*""",
+    re.VERBOSE,
+)
+_NOT_COLUMNS = re.compile(r"True|False|None|Treatment|Sum|Helmert|Diff|Poly|contr\..*")
+
+
+@dataclass(frozen=True)
+class Expression:
+    text: str
+    tree: ast.expr = field(compare=False)
+    columns: tuple[str, ...]  # the tree calls them _0, _1, ...
+
+    @classmethod
+    def parse(cls, text: str) -> "Expression":
+        columns: dict[str, str] = {}
+
+        def placeholder(word: re.Match[str]) -> str:
+            name = word["quoted"] or word["ticked"] or word["plain"]
+            if not name or (word["plain"] and _NOT_COLUMNS.fullmatch(name)):
+                return word[0]
+            return f" {columns.setdefault(name, f'_{len(columns)}')} "
+
+        return cls(text, parse(_WORD.sub(placeholder, text), text), tuple(columns))
+
+    @classmethod
+    def of_column(cls, name: str) -> "Expression":
+        return cls(name, ast.Name("_0"), (name,))
+
+    @property
+    def is_column(self) -> bool:
+        return isinstance(self.tree, ast.Name)
+
+    def checked(self) -> "Expression":
+        """Refuse anything outside the language, before any data is seen."""
+        self._check(self.tree)
+        if not self.columns:
+            raise PbframeError(f"{excerpt(self.text)} uses no column. Name one, or remove it.")
+        return self
+
+    def evaluate(self, values: Values, state: State) -> tuple[np.ndarray, list[str]]:
+        """The values, and the names of their columns where they have several."""
+        with np.errstate(all="ignore"):
+            if isinstance(self.tree, ast.Call) and dotted_name(self.tree.func) in bridge.TRANSFORM_ARGUMENTS:
+                return self._transform(self.tree, values, state)
+            return self._value(self.tree, values, state), []
+
+    def _column(self, node: ast.Name) -> str:
+        if not re.fullmatch(r"_\d+", node.id) or int(node.id[1:]) >= len(self.columns):
+            raise PbframeError(f"In {excerpt(self.text)}, put the column name {node.id} in backticks.")
+        return self.columns[int(node.id[1:])]
+
+    def _check(self, node: ast.expr) -> None:
+        for operand in self._operands(node):
+            self._check(operand)
+
+    def _operands(self, node: ast.expr) -> list[ast.expr]:
+        match node:
+            case ast.Name():
+                self._column(node)
+                return []
+            case ast.Constant(value=int() | float() | str()):
+                literal(node, self.text)
+                return []
+            case ast.BinOp(op=ast.BitXor()):
+                raise PbframeError(f"In {excerpt(self.text)}, write a power with ** in place of ^.")
+            case ast.BinOp(left=left, op=operator, right=right) | ast.Compare(left, [operator], [right]):
+                if type(operator) in _OPERATORS:
+                    return [left, right]
+            case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
+                return [operand]
+            case ast.Call():
+                self._arguments(node)
+                return [node.args[0]]
+        raise PbframeError(
+            f"{excerpt(self.text)} may hold only columns, numbers, arithmetic, comparisons and listed functions. "
+            "Compute anything else with with_columns."
+        )
+
+    def _arguments(self, call: ast.Call) -> dict[str, Any]:
+        name = dotted_name(call.func).removeprefix("np.")
+        if name not in _FUNCTIONS and name not in bridge.TRANSFORM_ARGUMENTS:
+            hint = _HINTS.get(name, f"Choose from: {listing([*_FUNCTIONS, *bridge.TRANSFORM_ARGUMENTS, 'C'], 30)}.")
+            raise PbframeError(f"{excerpt(self.text)} calls {name or 'something'}, which is not allowed. {hint}")
+        allowed = bridge.TRANSFORM_ARGUMENTS.get(name, ())
+        given = [
+            *zip(allowed, call.args[1:], strict=False),
+            *((word.arg or "**", word.value) for word in call.keywords),
+        ]
+        if not 0 < len(call.args) <= len(allowed) + 1 or any(key not in allowed for key, _ in given):
+            raise PbframeError(f"In {excerpt(self.text)}, {name} takes {listing(['one column', *allowed], 9)}.")
+        arguments = {key: literal(node, self.text) for key, node in given}
+        sizes = [arguments.get("df"), arguments.get("degree"), np.size(np.array(arguments.get("knots"), dtype=object))]
+        if any(isinstance(size, int | float) and size > MOST_SPLINE_COLUMNS for size in sizes):
+            raise PbframeError(
+                f"{excerpt(self.text)} is over the limit of {MOST_SPLINE_COLUMNS} columns. Ask for fewer."
+            )
+        return arguments
+
+    def _value(self, node: ast.expr, values: Values, state: State) -> Any:
+        match node:
+            case ast.Name():
+                return values[self._column(node)]
+            case ast.Constant(value=constant):
+                return constant
+            case ast.Compare(left=ast.Name() as column, ops=[ast.Eq() | ast.NotEq() as test]) if (
+                values[self._column(column)].dtype == object
+            ):
+                level, text = self._value(node.comparators[0], values, state), values[self._column(column)]
+                known = state.setdefault(node.col_offset, dict.fromkeys(text))
+                if isinstance(level, str | int | float) and level not in known:
+                    raise unknown("level", level, known, f"column {self._column(column)!r}")
+                return _OPERATORS[type(test)](text, level).astype(float)
+            case ast.BinOp(op=operator) | ast.Compare(ops=[operator]) | ast.UnaryOp(op=operator):
+                operands = [self._number(operand, values, state) for operand in self._operands(node)]
+                return np.asarray(_OPERATORS[type(operator)](*operands), dtype=float)
+        assert isinstance(node, ast.Call)
+        if function := _FUNCTIONS.get(dotted_name(node.func).removeprefix("np.")):
+            return function(self._number(node.args[0], values, state))
+        matrix, names = self._transform(node, values, state)
+        if names:
+            raise PbframeError(f"In {excerpt(self.text)}, a spline or polynomial must be the outermost call.")
+        return matrix
+
+    def _number(self, node: ast.expr, values: Values, state: State) -> np.ndarray:
+        value = np.asarray(self._value(node, values, state))
+        if value.dtype.kind not in "biuf" and not isinstance(value.flat[0], int):
+            raise PbframeError(
+                f"{excerpt(self.text)} needs numbers, but meets text such as {str(value.flat[0])!r}. "
+                "Correct or convert the column with with_columns, or use it as a factor."
+            )
+        return value.astype(float)
+
+    def _transform(self, call: ast.Call, values: Values, state: State) -> tuple[np.ndarray, list[str]]:
+        numbers = self._number(call.args[0], values, state)
+        if not np.isfinite(numbers).all():
+            return numbers, []  # the caller names the samples
+        name, learnt = dotted_name(call.func).removeprefix("np."), state.setdefault(call.col_offset, {})
+        try:
+            return bridge.transform(name, numbers, self._arguments(call), learnt)
+        except (ValueError, TypeError, IndexError, ArithmeticError, RuntimeError, AttributeError) as error:
+            raise PbframeError(
+                f"Cannot compute {excerpt(self.text)} for values from {numbers.min():g} to {numbers.max():g}: "
+                f"{str(error).rstrip('.')}. Check its arguments, and stay within the range of the samples."
+            ) from error

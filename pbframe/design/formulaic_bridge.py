@@ -1,0 +1,60 @@
+"""All that pbframe asks of formulaic: the algebra of terms, stateful transforms and factor codings.
+
+formulaic evaluates the Python in a formula, even while parsing. So it only ever sees placeholder names and arrays.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pbframe.numerics.arrays import Floats
+
+_SPLINE = ("df", "knots", "lower_bound", "upper_bound")
+TRANSFORM_ARGUMENTS = {
+    "bs": ("df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound"),
+    "cc": (*_SPLINE, "constraints"),
+    "cr": (*_SPLINE, "constraints"),
+    "cs": (*_SPLINE, "constraints"),
+    "center": (),
+    "poly": ("degree", "raw"),
+    "scale": ("center", "scale", "ddof"),
+    "standardize": ("center", "rescale", "ddof"),
+}
+CODINGS = {"sum": "S.", "helmert": "H.", "diff": "D.", "poly": ""}
+
+
+def expand_terms(placeholders: str) -> list[tuple[str, ...]] | None:
+    """The terms of a formula of plain names, by degree, with `()` for the intercept. None if it does not parse."""
+    from formulaic import Formula
+    from formulaic.errors import FormulaicError
+
+    try:
+        terms: Any = Formula(placeholders)
+        return [tuple(factor.expr for factor in term.factors if factor.expr != "1") for term in terms]
+    except (FormulaicError, ValueError, TypeError, KeyError, AttributeError, IndexError):
+        return None
+
+
+def transform(
+    name: str, values: Floats, arguments: Mapping[str, Any], state: dict[str, Any]
+) -> tuple[Floats, list[str]]:
+    """Columns and their names (none for a single column). An empty `state` is learnt, and a filled one applied."""
+    from formulaic.transforms import TRANSFORMS
+
+    function: Any = TRANSFORMS[name]
+    result = function(values, **arguments, _state=state)
+    plain = getattr(result, "__wrapped__", result)
+    if isinstance(plain, dict):
+        return np.column_stack(list(plain.values())), [str(key) for key in plain]
+    matrix = np.asarray(plain, dtype=float)
+    return matrix, [str(column + 1) for column in range(matrix.shape[1])] if matrix.ndim == 2 else []
+
+
+def coding(name: str, levels: Sequence[str]) -> tuple[Floats, list[str]]:
+    """A levels x (levels - 1) coding matrix, and its column names."""
+    from formulaic.transforms import TRANSFORMS
+
+    registry: Any = TRANSFORMS["contr"]
+    table = getattr(registry, name)().get_coding_matrix(list(levels), reduced_rank=True)
+    return table.to_numpy(dtype=float), [f"{CODINGS[name]}{column}" for column in table.columns]

@@ -1,0 +1,97 @@
+"""Permute a contrast's labels as its design allows: whole units, or samples within units."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from math import exp, lgamma
+
+import numpy as np
+
+from pbframe.design.strata import Stratum, Verdict
+from pbframe.errors import PbframeError, listing
+from pbframe.numerics.arrays import Ints
+
+ATTEMPTS_PER_PERMUTATION = 50
+
+
+class Shuffler:
+    def __init__(self, stratum: Stratum, verdict: Verdict) -> None:
+        self._stratum, self._verdict, question = stratum, verdict, verdict.question
+        profiles = question.profiles
+        tested = [name for name in sorted(question.variables) if len({p.get(name) for p in profiles}) != 1]
+        if not tested:
+            raise PbframeError(f"{question.label} compares no groups, so it has no labels to permute.")
+        self._samples = np.unique(np.concatenate([group.samples for group in verdict.groups]))
+        self._units = np.unique(stratum.units[self._samples], return_inverse=True)[1]
+        self._leaders = np.unique(self._units, return_index=True)[1]
+        values = {name: stratum.matrix.values[name][stratum.rows[self._samples]] for name in tested}
+        self._codes = {name: np.unique(column, return_inverse=True)[1] for name, column in values.items()}
+        self._between = [
+            name for name, codes in self._codes.items() if (codes == codes[self._leaders][self._units]).all()
+        ]
+        self._within = [name for name in tested if name not in self._between]
+
+    @property
+    def scheme(self) -> str:
+        unit = self._stratum.all_units.name
+        kinds = ((self._between, "between"), (self._within, "within"))
+        return "; ".join(f"{listing(names)} {kind} {unit}" for names, kind in kinds if names)
+
+    def _labels(self, names: list[str], sources: dict[str, Ints] | None = None) -> list[tuple[int, ...]]:
+        columns = [self._codes[name] if sources is None else self._codes[name][sources[name]] for name in names]
+        return list(zip(*(column.tolist() for column in columns), strict=True)) or [()] * len(self._samples)
+
+    @property
+    def distinct(self) -> float:
+        """The labellings other than the real one. A labelling and its mirror image test the same thing."""
+        between, within = self._labels(self._between), self._labels(self._within)
+        sets = [Counter(between[place] for place in self._leaders)]
+        sets += [
+            Counter(within[place] for place in np.flatnonzero(self._units == unit))
+            for unit in range(len(self._leaders))
+        ]
+        log_count = sum(lgamma(found.total() + 1) - sum(lgamma(size + 1) for size in found.values()) for found in sets)
+        mirrored = [
+            len(part[0]) == 2 and all(len(set(found.values())) == 1 == len(found) - 1 for found in part)
+            for part in (sets[:1], sets[1:])
+        ]
+        return float(round(exp(min(log_count, 600)) / 2 ** sum(mirrored)) - 1)
+
+    def draw(self, count: int, random: np.random.Generator) -> Iterator[tuple[Stratum, Verdict]]:
+        """Up to `count` distinct relabelled strata in which the contrast can be tested."""
+        seen, drawn = {self._partition(None)}, 0
+        in_units = np.argsort(self._units, kind="stable")
+        for _ in range(ATTEMPTS_PER_PERMUTATION * count):
+            within = np.empty_like(in_units)
+            within[in_units] = np.lexsort((random.random(len(in_units)), self._units))
+            sources = dict.fromkeys(self._between, random.permutation(self._leaders)[self._units])
+            sources |= dict.fromkeys(self._within, within)
+            if (partition := self._partition(sources)) in seen:
+                continue
+            seen.add(partition)
+            stratum = self._relabelled(sources)
+            if (verdict := stratum.judge(self._verdict.question)).ok:
+                yield stratum, verdict
+                if (drawn := drawn + 1) == count:
+                    return
+
+    def _partition(self, sources: dict[str, Ints] | None) -> tuple[tuple[int, ...], ...]:
+        """The labelling, with a two-level variable turned so that it and its mirror image agree."""
+        columns = [codes if sources is None else codes[sources[name]] for name, codes in self._codes.items()]
+        return tuple(tuple((codes ^ codes[0] if codes.max() == 1 else codes).tolist()) for codes in columns)
+
+    def _relabelled(self, sources: dict[str, Ints]) -> Stratum:
+        matrix, rows = self._stratum.matrix, self._stratum.rows[self._samples]
+        values = {name: column.copy() for name, column in matrix.values.items()}
+        for name, source in sources.items():
+            values[name][rows] = matrix.values[name][rows[source]]
+        return replace(self._stratum, matrix=matrix.with_values(values))
+
+    def resemblance(self, stratum: Stratum, verdict: Verdict) -> float:
+        """From 0 to 1, how much of a real effect these labels keep."""
+        assert verdict.weights is not None and self._verdict.weights is not None
+        real, permuted = (
+            np.linalg.qr(owner.basis.design.directions(weights))[0]
+            for owner, weights in ((self._stratum, self._verdict.weights), (stratum, verdict.weights))
+        )
+        return float(np.sqrt(np.square(real.T @ permuted).sum() / real.shape[1]))

@@ -1,0 +1,97 @@
+"""Fit a contrast's null model to a block of genes, and measure the evidence against it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.numerics import irls, robust
+from pbframe.numerics.arrays import Flags, Floats
+from pbframe.numerics.comparison import Comparison
+from pbframe.numerics.genes import Genes, penalised_deviance
+from pbframe.numerics.irls import Solution
+from pbframe.numerics.likelihood import means_and_weights
+from pbframe.numerics.linear import Coefficients, Projector
+from pbframe.numerics.small_counts import MomentTable, centred_residuals
+
+
+class Evidence(NamedTuple):
+    deviance_drop: Floats
+    robust_squares: Floats
+    robust_estimate: Floats  # of the contrast less its null value; only its sign is used
+    converged: Flags
+
+
+@dataclass(frozen=True, eq=False)
+class NullFit:
+    """A task: the contrast fixed at `value`."""
+
+    comparison: Comparison
+    value: float
+    genes: Genes
+    maximum: Floats  # the contrast at the full fit
+    deviance: Floats  # of the full fit
+    robust: bool
+    table: MomentTable | None = None
+    residual_squares: Floats | None = None  # two rows: the full fit's squares and their expectation
+
+    def blocks(self) -> Iterator["NullFit"]:
+        whole = self._local() if self.comparison.samples is not None else self
+        for block in whole.genes.blocks():
+            squares = None if whole.residual_squares is None else whole.residual_squares[:, block]
+            per_gene = {"maximum": self.maximum[block], "deviance": self.deviance[block], "residual_squares": squares}
+            yield replace(whole, genes=whole.genes.of(block), **per_gene)  # type: ignore[arg-type]
+
+    def _local(self) -> "NullFit":
+        genes, samples = self.genes, self.comparison.samples
+        assert samples is not None
+        design = self.comparison.full._replace(dense=genes.design.dense[samples])
+        coefficients = Coefficients(genes.coefficients.levels[self.comparison.levels], genes.coefficients.dense)
+        local = replace(
+            genes, design=design, offset=genes.offset[samples], counts=genes.counts[samples], coefficients=coefficients
+        )
+        outside = 1 - len(samples) / len(genes.counts)
+        return replace(
+            self,
+            genes=local,
+            residual_squares=None if self.residual_squares is None else self.residual_squares * outside,
+        )
+
+
+def weigh(task: NullFit) -> Evidence:
+    comparison, genes = task.comparison, task.genes
+    problem, log_mean, deviance = genes.problem(comparison.null), genes.log_mean(), task.deviance
+    if comparison.samples is None:
+        offset = (genes.offset + task.value * comparison.direction).reshape(-1, 1)
+    else:
+        offset = log_mean + np.outer(comparison.direction, task.value - task.maximum)
+        deviance = penalised_deviance(problem, Solution(log_mean, genes.coefficients, np.ones(genes.size, dtype=bool)))[
+            1
+        ]
+    null = irls.fit(comparison.null, problem, offset, means_and_weights(log_mean, genes.dispersion)[0])
+    deviances, null_deviance = penalised_deviance(problem, null)
+    drop = np.maximum(null_deviance - deviance, 0)
+    squares = estimate = drop
+    if task.robust and task.table is None:
+        squares, estimate = robust.mixed_evidence(comparison, problem, null, deviances)
+    elif task.robust and task.table is not None and task.residual_squares is not None:
+        weights = means_and_weights(null.log_mean, genes.dispersion)[1]
+        residuals = centred_residuals(task.table, problem.counts, null.log_mean, deviances)
+        elsewhere = task.residual_squares * (comparison.samples is not None)
+        squares, estimate = robust.evidence(comparison, weights, *residuals, (elsewhere[0], elsewhere[1]))
+    return Evidence(drop * comparison.own_variance, squares * comparison.own_variance, estimate, null.converged)
+
+
+def joint_wald(comparison: Comparison, weights: Floats, level_precision: Floats, fitted_values: Floats) -> Floats:
+    """βᵀCᵀ(C V Cᵀ)⁻¹Cβ, which is how much worse the null design fits the fitted values."""
+    full, null = (Projector(design, weights, level_precision) for design in (comparison.full, comparison.null))
+    return np.maximum(null.misfit(fitted_values) - full.misfit(fitted_values), 0)
+
+
+def joint_wald_block(comparison: Comparison, genes: Genes) -> tuple[Floats]:
+    log_mean = genes.log_mean()
+    fixed = log_mean - genes.offset_column
+    if genes.level_precision.any():
+        fixed -= genes.coefficients.levels[genes.design.codes]
+    return (joint_wald(comparison, means_and_weights(log_mean, genes.dispersion)[1], genes.level_precision, fixed),)

@@ -1,0 +1,75 @@
+"""From statistics to p-values, intervals and false discovery rates. Infinite degrees of freedom mean a known variance."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc, ndtr, stdtr, stdtrit
+
+from pbframe.numerics.arrays import Floats
+
+CONFIDENCE = 0.95
+_RECIPROCAL_DF = np.linspace(0, 1, 1001)
+_LOG_CRITICAL = np.log(stdtrit(1 / np.maximum(_RECIPROCAL_DF, 1e-12), (1 + CONFIDENCE) / 2))
+
+
+def upper_tail(statistic: Floats, df: Floats) -> Floats:
+    return ndtr(-statistic) if np.isinf(df).all() else stdtr(df, -statistic)
+
+
+def joint_p_value(statistic: Floats, df_num: int, df: Floats) -> Floats:
+    """`statistic` is a chi-square where the variance is known, and otherwise an F."""
+    return chdtrc(df_num, statistic) if np.isinf(df).all() else fdtrc(df_num, df, statistic)
+
+
+def null_values(alternative: str, threshold: float) -> list[float]:
+    """Where a contrast must be tested. Zero is always first, since the interval needs it."""
+    bounds = {"two-sided": [threshold, -threshold], "greater": [threshold], "less": [-threshold]}[alternative]
+    return [0.0, *(bounds if threshold else [])]
+
+
+def p_value(
+    roots: Mapping[float, Floats], estimate: Floats, df: Floats, alternative: str, threshold: float
+) -> tuple[Floats, Floats]:
+    """The signed statistic and its p-value, from the signed root at each null value."""
+    if alternative == "greater":
+        return roots[threshold], upper_tail(roots[threshold], df)
+    if alternative == "less":
+        return roots[-threshold], upper_tail(-roots[-threshold], df)
+    if not threshold:
+        return roots[0], 2 * upper_tail(np.abs(roots[0]), df)
+    # The chance of an estimate this far from zero when the truth is at the nearer bound (McCarthy and Smyth 2009).
+    up = estimate > 0
+    near, far = np.where(up, roots[threshold], -roots[-threshold]), np.where(up, roots[-threshold], -roots[threshold])
+    p = np.minimum(upper_tail(near, df) + upper_tail(np.maximum(far, np.abs(near)), df), 1)
+    return np.copysign(np.maximum(near, 0), estimate), p
+
+
+def critical_value(df: Floats) -> Floats:
+    # Interpolated, since the quantile function would cost more than the test.
+    position = np.minimum(1 / df, 1) * (len(_RECIPROCAL_DF) - 1)
+    below = np.minimum(position.astype(np.intp), len(_RECIPROCAL_DF) - 2)
+    critical = np.exp(_LOG_CRITICAL[below] + (position - below) * np.diff(_LOG_CRITICAL)[below])
+    critical[df < 1] = stdtrit(np.maximum(df[df < 1], 0.05), (1 + CONFIDENCE) / 2)
+    return critical
+
+
+def interval(estimate: Floats, error: Floats, root: Floats, df: Floats) -> tuple[Floats, Floats]:
+    """An interval that excludes zero exactly when the test does, and is Wald's where the test is.
+
+    The bound towards zero takes the test's root as linear from the estimate to zero, and Wald's slope beyond.
+    """
+    critical, size, strength = critical_value(df), np.abs(estimate), np.abs(root)
+    near = np.where(
+        strength > critical, size * (1 - critical / np.maximum(strength, critical)), (strength - critical) * error
+    )
+    far = size + critical * error
+    return np.where(estimate < 0, -far, near), np.where(estimate < 0, -near, far)
+
+
+def benjamini_hochberg(p_values: Floats) -> Floats:
+    """NaN marks a row that was not tested, and stays."""
+    tested = np.flatnonzero(~np.isnan(p_values))
+    order = tested[np.argsort(p_values[tested])[::-1]]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.minimum.accumulate(p_values[order] * (len(order) / np.arange(len(order), 0, -1)))
+    return adjusted
