@@ -1,0 +1,429 @@
+"""`fit.plot`: choose strata and contrasts, and hand their frames to the charts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from pbframe.design.balance import covariates, overlaps
+from pbframe.design.strata import Verdict
+from pbframe.errors import PbframeError, listing, unknown
+from pbframe.model.columns import COMPONENTS, FDR, frame_of
+from pbframe.model.residuals import lazy_residuals
+from pbframe.model.stratum_fit import StratumFit
+from pbframe.numerics.residuals import LEAST_ROOM
+from pbframe.report import design_charts, gene_charts, overview_charts, residual_charts, sample_charts
+from pbframe.report.figure import Chart, Figure, joined, side_by_side
+from pbframe.report.gene_charts import Labels
+from pbframe.report.thinning import Budget
+
+if TYPE_CHECKING:
+    from pbframe.model.fit import Fit
+
+MOST_PANELS, MOST_POINTS, LABELS = 12, 30_000, 15
+RESIDUALS_DRAWN, FEWEST_RESIDUAL_GENES = 12_000, 100
+HEATMAP_GENES, HEATMAP_COLUMNS = 30, 30
+
+
+@dataclass(frozen=True, eq=False)
+class StratumView:
+    """One stratum's share of the fit's tables."""
+
+    fit: "Fit"
+    place: int
+
+    @property
+    def own(self) -> StratumFit:
+        return self.fit._strata[self.place]
+
+    @cached_property
+    def name(self) -> str:
+        return _stratum_name(tuple(self.own.stratum.key.values()))
+
+    @cached_property
+    def contrasts(self) -> list["ContrastView"]:
+        verdicts = self.fit._plan.verdicts[self.place]
+        first = self.place * len(verdicts)
+        rows = self.fit.summary.slice(first, len(verdicts)).select("n_tested", "n_discoveries").iter_rows()
+        return [ContrastView(self, verdicts[at], first + at, *row) for at, row in enumerate(rows)]
+
+    @property
+    def discoveries(self) -> int:
+        return sum(contrast.discoveries for contrast in self.contrasts)
+
+    @property
+    def untested(self) -> str:
+        """Why no contrast has a result, if none has."""
+        return "" if any(contrast.tested for contrast in self.contrasts) else self.contrasts[0].untested
+
+    @cached_property
+    def samples(self) -> pl.DataFrame:
+        stratum, units = self.own.stratum, self.fit._plan.units
+        return self.fit.samples[stratum.rows].select(
+            "library_size",
+            "outlier",
+            *COMPONENTS,
+            size=pl.col("library_size") * pl.col("norm_factor").fill_null(1),
+            sample=pl.Series(stratum.matrix.table.labels(stratum.rows)),
+            unit=pl.Series(units.labels).gather(units.codes[stratum.rows]),
+        )
+
+    def column(self, name: str) -> pl.Series:
+        return _column(self.fit, name).gather(self.own.stratum.rows)
+
+    def pca(self, colour: pl.Series, components: Sequence[int] = (1, 2)) -> Figure:
+        x, y = (COMPONENTS[number - 1] for number in components)
+        shares = self.fit.components["variance_share"].slice(self.place * len(COMPONENTS), len(COMPONENTS))
+        scores = self.samples.select("sample", "outlier", "library_size", x=x, y=y)
+        return sample_charts.pca(
+            scores, colour.gather(self.own.stratum.rows), components, [shares[number - 1] for number in components]
+        )
+
+    def dispersion(self, budget: Budget) -> Figure:
+        # These are columns of `fit.genes`, whose goodness of fit would cost another pass over the counts.
+        own, exposure = self.own, self.own.exposure
+        assert own.count_model is not None
+        columns = {"gene": own.tested_names, "mean_log2_cpm": exposure.abundance[exposure.tested]}
+        return gene_charts.dispersion(frame_of({**columns, **own.count_model.columns}), budget)
+
+    @cached_property
+    def residuals(self) -> pl.DataFrame:
+        """Of genes at even steps of abundance, scaled for the variance that fitting takes from them."""
+        exposure, samples = self.own.exposure, self.samples[["sample", "outlier"]]
+        step = max(1, len(exposure.tested) // max(FEWEST_RESIDUAL_GENES, RESIDUALS_DRAWN // samples.height))
+        genes = self.own.tested_names.gather(np.argsort(exposure.abundance[exposure.tested])[::step])
+        query = lazy_residuals([self.own]).filter(pl.col("gene").is_in(genes.to_list()))
+        found = query.select("gene", "fitted", "quantile", "leverage").collect()
+        room = 1 - pl.col("leverage")
+        found = found.hstack(samples[np.arange(found.height) % samples.height])
+        found = found.with_columns(residual=pl.col("quantile") / room.sqrt())
+        return found.filter(room > LEAST_ROOM, pl.col("residual").is_finite())
+
+
+@dataclass(frozen=True, eq=False)
+class ContrastView:
+    """One contrast in one stratum."""
+
+    stratum: StratumView
+    verdict: Verdict
+    place: int  # in `fit.summary`
+    tested: int
+    discoveries: int
+
+    @property
+    def label(self) -> str:
+        return self.verdict.question.label
+
+    @property
+    def name(self) -> str:
+        """What tells it from the fit's others."""
+        alone = len(self.stratum.contrasts) == 1 and len(self.stratum.fit._strata) > 1
+        return self.stratum.name if alone else joined(self.stratum.name, self.label)
+
+    @property
+    def untested(self) -> str:
+        where = self.stratum.own.stratum.where
+        return "" if self.tested else self.verdict.reason or f"No gene could be tested{where}; see fit.notices."
+
+    @property
+    def rows(self) -> pl.DataFrame:
+        genes = len(self.stratum.own.gene_names)
+        return self.stratum.fit._results.slice(self.place * genes, genes)
+
+    @cached_property
+    def results(self) -> pl.DataFrame:
+        """The tested genes, strongest first."""
+        return self.rows.drop_nulls("p_value").sort("p_value", maintain_order=True)
+
+    @cached_property
+    def members(self) -> tuple[np.ndarray, pl.Series]:
+        """The compared samples' places in the stratum and their groups, the reference first."""
+        groups = self.verdict.groups[:: 1 if self.verdict.question.joint else -1]
+        names = [group.name for group in groups for _ in group.samples]
+        if not names:
+            everyone = np.arange(len(self.stratum.own.stratum.rows))
+            return everyone, pl.Series("", ["All samples"] * len(everyone))
+        return np.concatenate([group.samples for group in groups]), pl.Series("", names)
+
+    def balance(self) -> Figure:
+        (places, groups), stratum = self.members, self.stratum.own.stratum
+        skipped = {*self.verdict.question.variables, *covariates(stratum, self.verdict)}
+        factors = [name for name in stratum.matrix.formula.variables if name not in skipped]
+        return design_charts.balance(groups, [self._metadata(name).gather(places) for name in factors])
+
+    def overlap(self) -> list[Figure]:
+        places, groups = self.members
+        names = self.stratum.samples["sample"].gather(places)
+        return [
+            design_charts.overlap(groups, names, self._metadata(found.covariate).gather(places), found.share)
+            for found in overlaps(self.stratum.own.stratum, self.verdict)
+        ]
+
+    def gene(self, gene: str, x: str | None = None) -> Figure:
+        stratum, (places, across) = self.stratum, self.members
+        varied = [name for name in stratum.fit.spec.model.variables if name in self.verdict.question.variables]
+        if x is not None or (varied and across.n_unique() < 2):
+            across = self._metadata(varied[0]) if x is None else stratum.column(x)
+            places = across.arg_sort().to_numpy()
+            across = across.gather(places)
+        at = stratum.own.gene_names.index_of(gene)
+        counts = stratum.fit._plan.bulk.sums().counts[stratum.own.stratum.rows[places], at]
+        samples = stratum.samples[places].with_columns(count=counts)
+        cpm = (1e6 * pl.col("count") / pl.col("size")).fill_nan(0)
+        figure = sample_charts.expression(gene, samples.select("sample", "unit", "outlier", "count", cpm=cpm), across)
+        return replace(figure, notes=[_outcome(self.rows[at].row(0, named=True)), *figure.notes])
+
+    def _metadata(self, name: str) -> pl.Series:
+        return self.stratum.fit._plan.table.frame[name].gather(self.stratum.own.stratum.rows)
+
+
+View = TypeVar("View", StratumView, ContrastView)
+
+
+class Plots:
+    """Each method returns an Altair chart. `stratum` and `contrast` take one name or a list; docs/report.md has more."""
+
+    def __init__(self, fit: "Fit") -> None:
+        self._fit, self._views = fit, stratum_views(fit)
+
+    def volcano(self, stratum: Any = None, contrast: Any = None, *, label: Labels = LABELS, fdr: float = FDR) -> Chart:
+        """Evidence against fold change. `label` is how many top discoveries to name, or a list of genes."""
+        labels, fdr = self._labels(label), _rate(fdr)
+        return self._by_contrast(
+            stratum, contrast, lambda view, budget: [gene_charts.volcano(view.results, fdr, labels, budget)]
+        )
+
+    def ma(
+        self,
+        stratum: Any = None,
+        contrast: Any = None,
+        *,
+        label: Labels = LABELS,
+        fdr: float = FDR,
+        shrunk: bool = False,
+    ) -> Chart:
+        """Fold change against abundance."""
+        labels, fdr = self._labels(label), _rate(fdr)
+        return self._by_contrast(
+            stratum, contrast, lambda view, budget: [gene_charts.ma(view.results, fdr, labels, budget, shrunk)]
+        )
+
+    def p_values(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """The histogram of p-values."""
+        return self._by_contrast(stratum, contrast, lambda view, _: [gene_charts.p_values(view.results)])
+
+    def dispersion(self, stratum: Any = None) -> Chart:
+        """Each gene's own and final NB dispersion, and their trend, against abundance."""
+        return _facets(self._strata(stratum), stratum is not None, lambda view, budget: [view.dispersion(budget)])
+
+    def pca(self, stratum: Any = None, *, color: str | None = None, components: Sequence[int] = (1, 2)) -> Chart:
+        """The samples on two principal components, coloured by a column of `fit.samples`."""
+        numbers = range(1, len(COMPONENTS) + 1)
+        if (
+            not isinstance(components, tuple | list)
+            or [type(n) for n in components if n in numbers] != [int, int]
+            or components[2:]
+        ):
+            raise PbframeError(f"components must be two of 1, 2 and 3, such as (1, 3), not {components!r}.")
+        colour = sample_colour(self._fit, color)
+        return _facets(
+            self._strata(stratum), stratum is not None, lambda view, _: [view.pca(colour, components)], tested=False
+        )
+
+    def residuals(self, stratum: Any = None, *, kind: str = "sample") -> Chart:
+        """Quantile residuals by `sample`, against the normal distribution (`qq`), or against `fitted` counts."""
+        kinds: dict[str, Callable[[StratumView, Budget], list[Figure]]] = {
+            "sample": lambda view, _: [residual_charts.by_sample(view.residuals)],
+            "qq": lambda view, _: [residual_charts.against_normal(view.residuals)],
+            "fitted": lambda view, budget: [residual_charts.against_fitted(view.residuals, budget)],
+        }
+        return _facets(self._strata(stratum), stratum is not None, kinds[_known("kind", [kind], list(kinds))[0]])
+
+    def balance(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """The samples of each compared group, by the levels of the formula's other factors."""
+        return self._by_contrast(stratum, contrast, lambda view, _: [view.balance()], tested=False)
+
+    def overlap(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """Each numeric covariate in each compared group."""
+        if self._fit.check.overlap.is_empty():
+            raise PbframeError(
+                "No contrast compares groups adjusted for a numeric covariate, so there is no overlap to draw. "
+                "fit.plot.balance() draws the factors."
+            )
+        return self._by_contrast(stratum, contrast, lambda view, _: view.overlap())
+
+    def gene(self, gene: Any, stratum: Any = None, contrast: Any = None, *, x: str | None = None) -> Chart:
+        """Genes by sample, across the contrast's groups or the column `x`. Lines join the samples of a unit."""
+        genes, views = self._genes(gene), self._contrasts(stratum, contrast)
+        notes = []
+        if contrast is None and len(labels := dict.fromkeys(view.label for view in views)) > 1:
+            strongest = _strongest_contrast(views, genes)
+            views = [view for view in views if view.label == strongest]
+            notes.append(f"Of {len(labels):,} contrasts, this has the smallest p-value. Choose another with contrast=.")
+        return _facets(
+            views, stratum is not None, lambda view, _: [view.gene(one, x) for one in genes], tested=False, notes=notes
+        )
+
+    def hits(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """The number of discoveries in each stratum and contrast."""
+        return side_by_side([overview_charts.hits(named_summary(self._contrasts(stratum, contrast)), FDR)])
+
+    def fold_changes(self, genes: Any = None, stratum: Any = None, contrast: Any = None) -> Chart:
+        """Genes, by default the strongest, across strata and contrasts."""
+        figure = heatmap(self._contrasts(stratum, contrast), None if genes is None else self._genes(genes))
+        if figure is None:
+            raise PbframeError("Joint tests and untested contrasts have no fold change. Use fit.plot.hits().")
+        return side_by_side([figure])
+
+    def __repr__(self) -> str:
+        return f"Plots: {', '.join(name for name in vars(Plots) if not name.startswith('_'))}"
+
+    def _strata(self, asked: Any) -> list[StratumView]:
+        if asked is None:
+            return self._views
+        keys = self._fit.stratum_keys
+        if not keys:
+            raise PbframeError(f"This fit has no strata, so stratum={asked!r} chooses nothing. Leave it out.")
+        wanted = asked if isinstance(asked, list) else [asked]
+        if any(isinstance(one, Mapping) and set(one) != set(keys) for one in wanted):
+            raise PbframeError(f"A stratum given as a dict needs exactly the keys {', '.join(keys)}.")
+        names = [_stratum_name(tuple(one[key] for key in keys) if isinstance(one, Mapping) else one) for one in wanted]
+        views = {view.name: view for view in self._views}
+        return [views[name] for name in _known("stratum", names, list(views))]
+
+    def _contrasts(self, stratum: Any, asked: Any) -> list[ContrastView]:
+        labels = [view.label for view in self._views[0].contrasts]
+        wanted = labels if asked is None else [getattr(one, "label", one) for one in _listed(asked)]
+        places = [labels.index(label) for label in _known("contrast", wanted, labels)]
+        return [view.contrasts[place] for view in self._strata(stratum) for place in places]
+
+    def _by_contrast(
+        self, stratum: Any, contrast: Any, draw: Callable[[ContrastView, Budget], list[Figure]], tested: bool = True
+    ) -> Chart:
+        named = (stratum is not None or len(self._views) == 1) and (
+            contrast is not None or len(self._views[0].contrasts) == 1
+        )
+        return _facets(self._contrasts(stratum, contrast), named, draw, tested)
+
+    def _genes(self, asked: Any) -> list[str]:
+        return _known("gene", _listed(asked), self._views[0].own.gene_names.to_list())
+
+    def _labels(self, label: Any) -> Labels:
+        if isinstance(label, int | np.integer):
+            return int(label)
+        return self._genes(label) if label is not None and _listed(label) else 0
+
+
+def stratum_views(fit: "Fit") -> list[StratumView]:
+    return [StratumView(fit, place) for place in range(len(fit._strata))]
+
+
+def most_discoveries(views: Sequence[View], most: int) -> list[View]:
+    """In their own order."""
+    best = sorted(views, key=lambda view: (-view.discoveries, bool(view.untested)))[:most]
+    return sorted(best, key=views.index)
+
+
+def named_summary(views: Sequence[ContrastView]) -> pl.DataFrame:
+    rows = views[0].stratum.fit.summary[[view.place for view in views]]
+    return rows.select("n_tested", "n_discoveries", "n_up", "n_down", name=pl.Series([view.name for view in views]))
+
+
+def heatmap(views: Sequence[ContrastView], genes: Sequence[str] | None = None) -> Figure | None:
+    single = [view for view in views if view.tested and not view.verdict.question.joint]
+    if not single:
+        return None
+    drawn, notes = most_discoveries(single, HEATMAP_COLUMNS), []
+    if len(drawn) < len(single):
+        notes.append(f"Of {len(single):,} columns, the {len(drawn)} with the most discoveries are drawn.")
+    if genes is None:
+        best = pl.concat(view.results.select("gene", rank=pl.int_range(pl.len())).head(HEATMAP_GENES) for view in drawn)
+        chosen = best.sort("rank", maintain_order=True)["gene"].unique(maintain_order=True).head(HEATMAP_GENES)
+        genes = best.filter(pl.col("gene").is_in(chosen.to_list()))["gene"].unique(maintain_order=True).to_list()
+        notes.append("The genes are those with the smallest p-values in each column.")
+    places = [drawn[0].stratum.own.gene_names.index_of(gene) for gene in genes]
+    cells = pl.concat(view.rows.select(pl.all().gather(places), name=pl.lit(view.name)) for view in drawn)
+    figure = overview_charts.fold_changes(cells, FDR)
+    return replace(figure, notes=[*figure.notes, *notes])
+
+
+def sample_colour(fit: "Fit", name: str | None = None) -> pl.Series:
+    """By default, the first variable that colours can show, of those compared and then of the formula's others."""
+    if name is not None:
+        return sample_charts.as_colour(_column(fit, name))
+    compared = fit._plan.verdicts[0][0].question.variables
+    names = sorted(fit.spec.model.variables, key=lambda name: name not in compared)
+    columns = [*(fit._plan.table.frame[name] for name in names), fit.samples["library_size"].cast(pl.Float64)]
+    return sample_charts.as_colour(next(filter(sample_charts.fits_palette, columns)))
+
+
+def _facets(
+    views: Sequence[View],
+    named: bool,
+    draw: Callable[[View, Budget], list[Figure]],
+    tested: bool = True,
+    notes: Sequence[str] = (),
+) -> Chart:
+    """A panel for each view. Unless the user `named` them all, only those with the most discoveries."""
+    usable, notes = [view for view in views if not (tested and view.untested)], list(notes)
+    if not usable:
+        raise PbframeError(f"There is nothing to draw for {views[0].name or 'this fit'}. {views[0].untested}")
+    if len(usable) < len(views):
+        notes.append(f"Not tested, so not drawn: {listing(view.name for view in views if view.untested)}.")
+    drawn = usable if named else most_discoveries(usable, MOST_PANELS)
+    if len(drawn) < len(usable):
+        notes.append(
+            f"Of {len(usable):,} panels, the {len(drawn)} with the most discoveries are drawn. Name others to see them."
+        )
+    figures = [figure.within(view.name) for view in drawn for figure in draw(view, Budget(MOST_POINTS // len(drawn)))]
+    if not figures:
+        raise PbframeError(
+            f"This plot does not apply to {listing(view.name for view in drawn)}. Choose another contrast."
+        )
+    return side_by_side(figures, notes)
+
+
+def _strongest_contrast(views: Sequence[ContrastView], genes: Sequence[str]) -> str:
+    places = [views[0].stratum.own.gene_names.index_of(gene) for gene in genes]
+    return min(views, key=lambda view: min(view.rows["p_value"].gather(places).fill_null(2))).label
+
+
+def _outcome(result: Mapping[str, Any]) -> str:
+    if result["p_value"] is None:
+        return f"Not tested ({result['status']})."
+    change = "" if result["log2_fc"] is None else f"log2_fc = {result['log2_fc']:.2f}, "
+    return f"{change}p_adj = {result['p_adj']:.2g}."
+
+
+def _stratum_name(key: Any) -> str:
+    return " / ".join(map(str, key if isinstance(key, tuple) else (key,)))
+
+
+def _listed(asked: Any) -> list[Any]:
+    return list(asked) if isinstance(asked, list | tuple | pl.Series | np.ndarray) else [asked]
+
+
+def _known(kind: str, asked: Sequence[Any], known: Sequence[str]) -> list[str]:
+    if not asked:
+        raise PbframeError(f"The list is empty. Name at least one {kind}.")
+    for name in asked:
+        if not isinstance(name, str) or name not in known:
+            raise unknown(kind, name, known)
+    return list(dict.fromkeys(asked))
+
+
+def _column(fit: "Fit", name: str) -> pl.Series:
+    column = fit.samples[_known("sample column", [name], fit.samples.columns)[0]]
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
+        raise PbframeError(f"{name} holds {column.dtype}, which cannot be drawn. Choose a column of text or numbers.")
+    return column
+
+
+def _rate(fdr: Any) -> float:
+    if not isinstance(fdr, Real) or not 0 < float(fdr) < 1:
+        raise PbframeError(f"fdr must be a number between 0 and 1, such as 0.05, not {fdr!r}.")
+    return float(fdr)

@@ -1,0 +1,240 @@
+"""`fit.report`: choose what the page holds, within a size that opens quickly and can be mailed."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from pbframe.errors import PbframeError, counted, listing
+from pbframe.model.columns import FDR, beside
+from pbframe.model.methods_text import methods_text
+from pbframe.model.plots import (
+    LABELS,
+    ContrastView,
+    StratumView,
+    heatmap,
+    most_discoveries,
+    named_summary,
+    sample_colour,
+    stratum_views,
+)
+from pbframe.report import gene_charts, overview_charts, residual_charts
+from pbframe.report.figure import Figure
+from pbframe.report.page import MOST_ROWS, ContrastSection, Report, StratumSection, Table, render
+from pbframe.report.thinning import Budget
+from pbframe.report.vega import vega_script
+
+if TYPE_CHECKING:
+    from pbframe.model.fit import Fit
+
+MOST_STRATA, MOST_CONTRASTS = 40, 40  # drawn; the tables hold all of them
+POINTS_IN_ALL, POINTS_IN_A_CHART = 90_000, 10_000
+GENES_BY_SAMPLE, SAMPLE_POINTS_IN_ALL = 4, 20_000
+TOP_GENES = 2_000  # of one contrast
+
+
+def write_report(fit: "Fit", path: str | PathLike[str]) -> Path:
+    if not isinstance(path, str | PathLike):
+        raise PbframeError(f"The report needs a path, such as 'report.html', not {path!r}.")
+    target = Path(path).expanduser()
+    if target.is_dir():
+        raise PbframeError(f"{target} is a folder. Name the report's file, such as {target / 'report.html'}.")
+    html = render(_report(fit), vega_script())
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=target.parent, prefix=".pbframe-") as folder:
+            draft = Path(folder, "report.html")
+            draft.write_text(html, encoding="utf-8")
+            draft.replace(target)
+    except OSError as error:
+        raise PbframeError(f"Cannot write {target}: {error.strerror}. Choose a place that you can write to.") from error
+    return target
+
+
+def _report(fit: "Fit") -> Report:
+    strata = stratum_views(fit)
+    contrasts = [contrast for stratum in strata for contrast in stratum.contrasts]
+    drawn = most_discoveries(strata, MOST_STRATA)
+    return Report(
+        formula=fit.spec.formula,
+        verdict=_verdict(fit, contrasts),
+        facts=_facts(fit),
+        notices=fit.notices,
+        overview=_overview(contrasts),
+        summary=Table("", fit.summary.sort("n_discoveries", descending=True, maintain_order=True)),
+        design=_design(fit),
+        dropped=_dropped(fit, strata),
+        strata_note=(
+            f"Of {len(strata):,} strata, the {len(drawn)} with the most discoveries are drawn. fit.plot draws any other."
+            if len(drawn) < len(strata)
+            else ""
+        ),
+        strata=_sections(fit, drawn),
+        top_genes=_top_genes(fit, contrasts),
+        methods=methods_text(fit),
+        spec=fit.spec.to_toml(),
+    )
+
+
+def _discoveries(number: int) -> str:
+    return f"{number:,} {'discovery' if number == 1 else 'discoveries'}"
+
+
+def _verdict(fit: "Fit", contrasts: Sequence[ContrastView]) -> str:
+    tested, found = [view for view in contrasts if view.tested], sum(view.discoveries for view in contrasts)
+    if not tested:
+        return "No gene could be tested. The notices say why."
+    among = f"in {sum(view.discoveries > 0 for view in tested):,} of {counted(len(tested), 'tested comparison')}"
+    if len(tested) == 1:
+        among = f"among {counted(tested[0].tested, 'tested gene')}"
+    sentences = [f"{_discoveries(found)} at a {FDR:.0%} false discovery rate, {among}."]
+    if len(tested) > 1 and found:
+        overall = int((fit._results["p_adj_global"] < FDR).sum())
+        sentences.append(f"Adjusting over all comparisons at once gives {overall:,}.")
+    if untested := len(contrasts) - len(tested):
+        sentences.append(f"{counted(untested, 'comparison')} could not be tested.")
+    if notices := fit.notices.height:
+        sentences.append(f"Read the {'notice' if notices == 1 else f'{notices:,} notices'} before relying on this.")
+    return " ".join(sentences)
+
+
+def _facts(fit: "Fit") -> dict[str, str]:
+    plan, labels = fit._plan, fit.summary["contrast"].unique(maintain_order=True)
+    strata = {"Strata": f"{len(plan.strata):,}, by {listing(fit.stratum_keys)}"} if fit.stratum_keys else {}
+    return {
+        "Formula": fit.spec.formula,
+        "Contrast" if len(labels) == 1 else "Contrasts": listing(labels, 2),
+        "Test": fit.spec.test,
+        "Unit of replication": f"{fit.check.unit} ({len(plan.units.labels):,})",
+        "Profiles": f"{plan.table.frame.height:,}",
+        **strata,
+    }
+
+
+def _overview(contrasts: Sequence[ContrastView]) -> list[Figure]:
+    if len(contrasts) == 1:
+        return []
+    summary = named_summary(contrasts)
+    ranked = [overview_charts.ranking(summary)] if overview_charts.MOST_BARS < len(contrasts) <= MOST_ROWS else []
+    return [overview_charts.hits(summary, FDR), *ranked, *filter(None, [heatmap(contrasts)])]
+
+
+def _design(fit: "Fit") -> list[Table]:
+    check = fit.check
+    contrasts = check.contrasts.sort(pl.col("status") == "ok", maintain_order=True)
+    tables = [
+        Table("Size of the model", check.strata),
+        Table(
+            "Contrasts",
+            contrasts if contrasts["reason"].count() else contrasts.drop("reason"),
+            "variance_inflation is how many times the adjustment for other variables multiplies the variance.",
+        ),
+        Table("Groups", check.groups, "n_units counts the units that inform the contrast, such as complete pairs."),
+        Table("Overlap of numeric covariates", check.overlap),
+    ]
+    return [table for table in tables if table.frame.height]
+
+
+def _dropped(fit: "Fit", strata: Sequence[StratumView]) -> list[Table]:
+    sizes = [(len(view.own.gene_names), len(view.own.exposure.tested)) for view in strata]
+    rows = [(genes, genes - kept, kept) for genes, kept in sizes]
+    genes = pl.DataFrame(rows, ["n_genes", "n_low_count", "n_kept"], orient="row")
+    dropped = fit.check.dropped
+    return [
+        Table("Cells and samples", dropped, "" if dropped.height else "No cell or sample was dropped."),
+        Table(
+            "Genes",
+            beside(*(fit.check.strata[[key]] for key in fit.stratum_keys), genes),
+            f"Genes that fail the expression filter (min_count = {fit.spec.min_count:g}) are not tested.",
+        ),
+    ]
+
+
+def _sections(fit: "Fit", strata: Sequence[StratumView]) -> list[StratumSection]:
+    each = max(1, MOST_CONTRASTS // len(strata))
+    chosen = [
+        sorted((view for view in stratum.contrasts if view.tested), key=lambda view: -view.discoveries)[:each]
+        for stratum in strata
+    ]
+    count = max(1, sum(map(len, chosen)))
+    budget = Budget(min(POINTS_IN_A_CHART, POINTS_IN_ALL // (2 * count + len(strata))), keeps_discoveries=False)
+    colour = sample_colour(fit)
+    return [
+        StratumSection(
+            stratum.name if fit.stratum_keys else "All samples",
+            f"{counted(stratum.samples.height, 'sample')}, "
+            + ("not tested" if stratum.untested else _discoveries(stratum.discoveries)),
+            _remarks(stratum, drawn),
+            [_contrast_section(view, budget, SAMPLE_POINTS_IN_ALL // count) for view in drawn],
+            [stratum.pca(colour), *_model_figures(stratum, budget)],
+        )
+        for stratum, drawn in zip(strata, chosen, strict=True)
+    ]
+
+
+def _remarks(stratum: StratumView, drawn: Sequence[ContrastView]) -> list[str]:
+    if stratum.untested:
+        return [stratum.untested]
+    remarks = []
+    if rest := [view for view in stratum.contrasts if view.tested and view not in drawn]:
+        remarks.append(
+            f"Of {len(drawn) + len(rest):,} tested contrasts, the {len(drawn)} with the most discoveries can be drawn "
+            f"here. The other {len(rest):,}, with {_discoveries(sum(view.discoveries for view in rest))} in all, are "
+            "only in the tables; fit.plot draws any of them."
+        )
+    if untested := [view.label for view in stratum.contrasts if not view.tested]:
+        remarks.append(f"Not tested, so not drawn: {listing(untested)}. The design check says why.")
+    return remarks
+
+
+def _model_figures(stratum: StratumView, budget: Budget) -> list[Figure]:
+    if stratum.untested:
+        return []
+    residuals = stratum.residuals
+    return [stratum.dispersion(budget), residual_charts.by_sample(residuals), residual_charts.against_normal(residuals)]
+
+
+def _contrast_section(view: ContrastView, budget: Budget, sample_points: int) -> ContrastSection:
+    results = view.results
+    ma = [] if view.verdict.question.joint else [gene_charts.ma(results, FDR, 0, budget)]
+    figures = [gene_charts.volcano(results, FDR, LABELS, budget), *ma, gene_charts.p_values(results)]
+    genes = results["gene"].head(min(GENES_BY_SAMPLE, sample_points // len(view.members[0])))
+    return ContrastSection(
+        view.label,
+        _discoveries(view.discoveries),
+        [*figures, view.balance(), *view.overlap()],
+        [view.gene(gene) for gene in genes],
+    )
+
+
+def _top_genes(fit: "Fit", contrasts: Sequence[ContrastView]) -> Table:
+    """The strongest genes of each contrast. Discoveries have first call on the rows."""
+    tested = [view for view in contrasts if view.tested]
+    if not tested:
+        return Table("", pl.DataFrame(), "No gene was tested.")
+    keys = [key for key in (*fit.stratum_keys, "contrast") if fit.summary[key].n_unique() > 1]
+    numbers = ["mean_log2_cpm", "log2_fc", "conf_low", "conf_high", "log2_fc_shrunk", "p_value", "p_adj"]
+    p_values = fit._results["p_value"].to_numpy().reshape(len(contrasts), -1)
+    most = TOP_GENES
+    while most > 1 and sum(_listed(view, most) for view in tested) > MOST_ROWS:
+        most = most * 9 // 10
+    rows = [
+        view.place * p_values.shape[1] + np.argpartition(p_values[view.place], count - 1)[:count]
+        for view in tested
+        if (count := _listed(view, most))
+    ]
+    top = fit._results[[*keys, "gene", *numbers, "status"]][np.sort(np.concatenate(rows))]
+    top = top.sort("p_value", maintain_order=True).head(MOST_ROWS)
+    found, listed = sum(view.discoveries for view in tested), int((top["p_adj"] < FDR).sum())
+    held = "every discovery" if listed == found else f"{listed:,} of the {found:,} discoveries"
+    note = f"The genes with the smallest p-values in each comparison{f', including {held}' * bool(found)}."
+    top = top.drop(name for name in numbers if not top[name].count())
+    return Table("", top, f"{note} The results table has every gene. Click a heading to sort.")
+
+
+def _listed(view: ContrastView, most: int) -> int:
+    return min(view.tested, most, max(view.discoveries, most // 4, 1))

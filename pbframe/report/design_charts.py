@@ -1,0 +1,74 @@
+"""Charts of how a contrast's groups differ in the other variables. `groups` names the group of each sample."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import polars as pl
+
+from pbframe.report.figure import Chart, Figure, Template
+from pbframe.report.sample_charts import as_text
+from pbframe.report.style import BLUE, SKY, WIDTH, tooltips
+
+MOST_LEVELS, MOST_GROUPS, MOST_MARKS = 16, 12, 200
+
+
+def _first_groups(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    names = frame["group"].unique(maintain_order=True)
+    notes = [f"The first {MOST_GROUPS} of {len(names):,} groups are drawn."] * (len(names) > MOST_GROUPS)
+    return frame.filter(pl.col("group").is_in(names.head(MOST_GROUPS).to_list())), notes
+
+
+def balance(groups: pl.Series, factors: Sequence[pl.Series]) -> Figure:
+    parts, notes = [_crossed(groups, pl.repeat("All samples", len(groups), eager=True))], []
+    for factor in factors:
+        levels = f"{factor.name} = " + as_text(factor)
+        if (count := levels.n_unique()) > MOST_LEVELS:
+            notes.append(f"Of {count:,} levels of {factor.name}, the {MOST_LEVELS} least balanced are drawn.")
+        parts.append(_crossed(groups, levels))
+    data, left_out = _first_groups(pl.concat(parts))
+    notes = ["Samples in each group, shaded by their share of it.", *notes, *left_out]
+    return Figure("Design balance", Template(_balance_chart), data, notes)
+
+
+def _crossed(groups: pl.Series, levels: pl.Series) -> pl.DataFrame:
+    pairs = pl.DataFrame({"level": levels, "group": groups})
+    grid = pairs[["level"]].unique().join(pairs[["group"]].unique(maintain_order=True).with_row_index(), how="cross")
+    cells = grid.join(pairs.group_by("level", "group").len("samples"), on=["level", "group"], how="left")
+    cells = cells.fill_null(0).with_columns(share=pl.col("samples") / pl.col("samples").sum().over("group"))
+    imbalance = (pl.col("share").max() - pl.col("share").min()).over("level")
+    worst = cells.sort(-imbalance, "level")["level"].unique(maintain_order=True).head(MOST_LEVELS)
+    return cells.filter(pl.col("level").is_in(worst.to_list())).sort("level", "index").drop("index")
+
+
+def _balance_chart() -> Chart:
+    base = alt.Chart().encode(
+        x=alt.X("group:N", title=None, sort=None, axis=alt.Axis(labelAngle=-25, labelLimit=150)),
+        y=alt.Y("level:N", title=None, sort=None, axis=alt.Axis(labelLimit=150)),
+        tooltip=tooltips("group", "level", samples=",", share=".0%"),
+    )
+    shade = alt.Color("share:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=["white", SKY], interpolate="rgb"))
+    cells = base.mark_rect(stroke="white").encode(color=shade)
+    return alt.layer(cells, base.mark_text().encode(text="samples:Q")).properties(width=260, height=alt.Step(20))
+
+
+def overlap(groups: pl.Series, samples: pl.Series, covariate: pl.Series, share: float) -> Figure:
+    points = pl.DataFrame({"group": groups, "sample": samples, "value": covariate.cast(pl.Float64)})
+    points, notes = _first_groups(points)
+    if points.height > MOST_MARKS:
+        rank, size = pl.col("value").rank("ordinal").over("group"), pl.len().over("group")
+        step = -(-points.height // MOST_MARKS)
+        points = points.filter(((rank - 1) % step == 0) | (rank == size))
+        notes.append(f"One in {step} samples is drawn, with the extremes of each group.")
+    notes.insert(0, f"{share:.0%} of the samples lie in the range that every group reaches.")
+    return Figure("Overlap", Template(_overlap_chart), points, notes, covariate.name)
+
+
+def _overlap_chart() -> Chart:
+    base = alt.Chart().encode(y=alt.Y("group:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)))
+    reach = base.mark_bar(color=SKY, opacity=0.3, size=16).encode(
+        x=alt.X("min(value):Q", title=None, scale=alt.Scale(zero=False)), x2="max(value):Q"
+    )
+    points = base.mark_circle(color=BLUE, size=40).encode(
+        x=alt.X("value:Q", title=None), tooltip=tooltips("sample", value=".4~g")
+    )
+    return alt.layer(reach, points).properties(width=WIDTH - 80, height=alt.Step(32))

@@ -1,0 +1,40 @@
+"""Sizes, and Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import altair as alt
+
+WIDTH, HEIGHT = 380, 280
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
+INK, GREY = "#222222", "#AAAAAA"
+PALETTE = [BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INK, GREY]
+
+CONFIG: dict[str, Any] = {
+    "aria": False,  # its descriptions splice titles, and so users' labels, into expressions
+    "view": {"continuousWidth": WIDTH, "continuousHeight": HEIGHT, "stroke": None},
+    "axis": {"gridColor": "#EEEEEE", "titleFontWeight": "normal", "titleFontSize": 12, "labelLimit": 220},
+    "axisQuantitative": {"tickCount": 6},
+    "legend": {"orient": "bottom", "titleFontWeight": "normal", "labelFontSize": 11, "columns": 4, "symbolOpacity": 1},
+    "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": WIDTH},
+    "title": {"anchor": "start", "subtitleColor": "#555555", "subtitleFontSize": 11, "offset": 10},
+    "range": {"category": PALETTE, "ramp": {"scheme": "viridis"}},
+}
+
+
+def colours(field: str, meanings: Mapping[str, str]) -> alt.Color:
+    return alt.Color(f"{field}:N", title=None, scale=alt.Scale(domain=list(meanings), range=list(meanings.values())))
+
+
+def tooltips(*texts: str, **numbers: str) -> list[alt.Tooltip]:
+    """Text fields, then numeric ones with their formats."""
+    return [
+        *(alt.Tooltip(f"{name}:N") for name in texts),
+        *(alt.Tooltip(f"{name}:Q", format=form) for name, form in numbers.items()),
+    ]
+
+
+def guide(**position: Any) -> Any:
+    """One dashed line, however many rows the chart has."""
+    line = alt.Chart().transform_sample(1).mark_rule(color=INK, strokeDash=[4, 3], opacity=0.6)
+    return line.encode(**position)
