@@ -14,7 +14,7 @@ from pbframe.numerics.arrays import Flags, Floats, dense_floats
 from pbframe.numerics.genes import Genes, fit_block
 from pbframe.numerics.layout import Design
 from pbframe.numerics.linear import Coefficients
-from pbframe.numerics.moderation import moderate
+from pbframe.numerics.moderation import Moderated, moderate
 from pbframe.numerics.small_counts import MomentTable, moment_table
 from pbframe.numerics.trend import Smoother
 
@@ -92,6 +92,13 @@ def _dispersion_block(estimator: str, genes: Genes) -> tuple[np.ndarray, ...]:
     return dispersion.by_likelihood(*arguments, cox_reid=estimator != "mle")
 
 
+def _moderate(variance: Floats, poisson_share: Floats, df: Floats, smoother: Smoother) -> Moderated:
+    """The known rise of the variance at low counts is taken out first, since a smoother would flatten it."""
+    typical = poisson_share + max(np.median(variance - poisson_share), 0)
+    relative = moderate(variance / typical, df, smoother)
+    return relative._replace(raw=variance, trend=relative.trend * typical, posterior=relative.posterior * typical)
+
+
 def _between(value: Floats, one: Floats, other: Floats) -> Floats:
     return np.clip(value, np.minimum(one, other), np.maximum(one, other))
 
@@ -107,7 +114,7 @@ def _negative_binomial(estimator: str | float, genes: Genes, abundance: Floats, 
             estimate = dispersion.Estimate(*parts)
             found = estimate.converged
         if estimator == "shrunk":
-            moderated = moderate(estimate.variance, estimate.df, Smoother(abundance))
+            moderated = _moderate(estimate.variance, estimate.poisson_share, estimate.df, Smoother(abundance))
             trend, final = (np.maximum(variance - estimate.poisson_share, 0) for variance in moderated[1:3])
             final = _between(final, raw, trend)
     known = Spread(np.ones(genes.size), np.full(genes.size, np.inf))
@@ -142,7 +149,8 @@ def _mixed(spec: DesignSpec, stratum: Stratum, genes: Genes, abundance: Floats, 
     alpha_trend = unit_trend = np.full(genes.size, np.nan)
     if spec.dispersion == "shrunk":
         smoother = Smoother(abundance)
-        within, between = moderate(raw.within, within_df, smoother), moderate(raw.between, between_df, smoother)
+        within = _moderate(raw.within, raw.poisson_share, within_df, smoother)
+        between = _moderate(raw.between, raw.poisson_share / size, between_df, smoother)
         if within.prior_df.any():
             alpha_trend, alpha = (np.maximum(variance - raw.poisson_share, 0) for variance in within[1:3])
             unit_trend, unit_variance = (np.maximum(between[at] - within[at] / size, 0) for at in (1, 2))
@@ -165,6 +173,6 @@ def _voom(genes: Genes, executor: Executor | None) -> GeneModel:
     curve = Smoother(log_count, voom.SPAN).resistant_curve(root_deviation)
     (variance,) = genes.map(partial(voom.variance_block, curve), executor, "Fitting genes")
     df = np.full(genes.size, float(len(genes.counts) - genes.design.columns))
-    moderated = moderate(variance, df, Smoother(np.zeros(genes.size)))
+    moderated = moderate(variance, df, Smoother(np.zeros(genes.size)), robust=False)
     spread = Spread.of(moderated.posterior, moderated.total_df)
     return GeneModel(genes, np.ones(genes.size, dtype=bool), variance, spread, curve=curve)

@@ -15,6 +15,8 @@ GENES_FOR_A_PRIOR = 10
 MOST_PRIOR_DF = 2000.0
 LEAST_DF = 0.01  # a gene with less says nothing about the prior
 OUTLIER_SHARE = 0.1
+SUSPECT_TAIL = 0.3  # of the expected tail probability; less is rarely chance
+ROUNDS = 2
 _DF_GRID = np.geomspace(0.005, 1e6, 400)
 
 
@@ -30,7 +32,7 @@ class Moderated(NamedTuple):
         return np.minimum(self.df + self.prior_df, self.df.sum())
 
 
-def moderate(variance: Floats, df: Floats, smooth: Smoother) -> Moderated:
+def moderate(variance: Floats, df: Floats, smooth: Smoother, robust: bool = True) -> Moderated:
     usable = df > LEAST_DF
     if np.count_nonzero(usable) < GENES_FOR_A_PRIOR or not variance[usable].any():
         return Moderated(variance, variance, variance, df, np.zeros(len(df)))
@@ -39,16 +41,17 @@ def moderate(variance: Floats, df: Floats, smooth: Smoother) -> Moderated:
     centred = np.log(floored) - _log_bias(fitted_df)
     precision = usable * fitted_df / (2 + 2 / fitted_df)  # about 1 / Var(log s²) within a gene
 
-    trust = usable * 1.0
-    prior_df = 10.0
-    for _ in range(3):
-        log_trend = smooth(centred, trust * precision / (1 + precision * polygamma(1, prior_df / 2)))
-        ratio = floored / np.exp(log_trend)
+    plausible, prior_df = np.ones(len(df)), 10.0
+    for _ in range(ROUNDS):
+        trust = usable * plausible
+        ratio = floored / np.exp(smooth(centred, trust * precision / (1 + precision * polygamma(1, prior_df / 2))))
         prior_df = _prior_df(ratio, fitted_df, trust)
         ratio /= np.exp(_log_bias(prior_df))
-        trust = usable * _plausibility(ratio, fitted_df, prior_df)
-    trend = floored / ratio
-    own_df = _outlier_df(ratio, fitted_df, prior_df, usable)
+        if robust:
+            plausible = _plausibility(ratio * usable, fitted_df, prior_df)
+    trend, worst = floored / ratio, plausible.argmin()
+    weakest = _weakest_df(ratio[worst], fitted_df[worst], prior_df)
+    own_df = weakest + (prior_df - weakest) * plausible
     return Moderated(variance, trend, (own_df * trend + df * variance) / (own_df + df), df, own_df)
 
 
@@ -90,28 +93,18 @@ def _normal_score(ratio: Floats, df: Floats, prior_df: float) -> Floats:
     return ((1 - bottom) * root - (1 - top)) / np.sqrt(bottom * root * root + top)
 
 
-def _upper_tail_excess(ratio: Floats, df: Floats, prior_df: float) -> tuple[np.ndarray, Floats]:
-    """The most variable genes, each with its tail probability over the one that its rank would have."""
-    score = _normal_score(ratio, df, prior_df)
-    top = np.flatnonzero(score >= np.quantile(score, 1 - OUTLIER_SHARE))
-    tail = fdtrc(df[top], prior_df, ratio[top])
-    return top, tail * len(ratio) / (np.sort(tail).searchsorted(tail * (1 + 1e-9), "right") - 0.5)
-
-
 def _plausibility(ratio: Floats, df: Floats, prior_df: float) -> Floats:
-    """One for most genes, falling to zero for those that the prior cannot have produced."""
-    top, excess = _upper_tail_excess(ratio, df, prior_df)
-    trust = np.ones(len(ratio))
-    trust[top] = np.minimum(excess / 0.3, 1)
-    return trust
+    """One for most genes, falling to zero for those whose tail probability is far below what their rank would have."""
+    score = _normal_score(ratio, df, prior_df)
+    top = np.flatnonzero(score >= np.partition(score, -(count := max(1, int(OUTLIER_SHARE * len(score)))))[-count])
+    tail = fdtrc(df[top], prior_df, ratio[top])
+    expected = (np.sort(tail).searchsorted(tail * (1 + 1e-9), "right") - 0.5) / len(ratio)
+    plausibility = np.ones(len(ratio))
+    plausibility[top] = np.minimum(tail / (SUSPECT_TAIL * expected), 1)
+    return plausibility
 
 
-def _outlier_df(ratio: Floats, df: Floats, prior_df: float, usable: np.ndarray) -> Floats:
-    top, excess = _upper_tail_excess(ratio * usable, df, prior_df)
-    # The weakest prior is the one under which the most extreme gene is unremarkable.
-    worst = top[excess.argmin()]
+def _weakest_df(ratio: float, df: float, prior_df: float) -> float:
+    """The prior under which this variance is unremarkable."""
     candidates = prior_df * np.geomspace(1, 1e-3, 200)
-    weakest = np.interp(0.5, np.maximum.accumulate(fdtrc(df[worst], candidates, ratio[worst])), candidates)
-    own = np.full(len(ratio), prior_df)
-    own[top] = weakest + (prior_df - weakest) * np.minimum(excess, 1)
-    return own
+    return float(np.interp(0.5, np.maximum.accumulate(fdtrc(df, candidates, ratio)), candidates))

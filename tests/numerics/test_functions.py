@@ -1,0 +1,58 @@
+"""The hand-written mathematics beside numpy and scipy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from pbframe.numerics import inference, likelihood, small_counts
+from pbframe.numerics.moderation import moderate
+from pbframe.numerics.trend import Smoother
+
+
+def test_exp_is_accurate():
+    x = np.linspace(-140, 140, 5001)[None]
+    assert_allclose(likelihood.means_and_weights(x, np.zeros(x.size))[0], np.exp(x), rtol=2e-15)
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-4, 0.3, 100])
+def test_log_likelihood_equals_scipy(alpha):
+    counts, means = (
+        grid.reshape(1, -1) for grid in np.meshgrid([0.0, 1, 2, 7, 8, 9, 150, 1e5], [1e-6, 0.5, 7.9, 150, 1e5])
+    )
+    ours = likelihood.log_likelihood(
+        counts, np.log(means), np.full(counts.size, alpha * 1.0)
+    ) + likelihood.count_constant(counts)
+    law = stats.nbinom(1 / alpha, 1 / (1 + alpha * means)) if alpha else stats.poisson(means)
+    assert_allclose(ours, law.logpmf(counts)[0], rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.01, 1.0])
+@pytest.mark.parametrize("point", [50, 64, 72, 90])
+def test_the_moment_table_equals_a_sum_over_every_count(alpha, point):
+    log_mean = small_counts.LOWEST_LOG_MEAN + small_counts.STEP * point
+    counts, mean = np.arange(30_000.0), np.exp(log_mean)
+    mass = (stats.nbinom(1 / alpha, 1 / (1 + alpha * mean)) if alpha else stats.poisson(mean)).pmf(counts)
+    deviance = likelihood.unit_deviances(
+        counts[None], np.full((1, len(counts)), log_mean), np.full(len(counts), alpha)
+    )[0]
+    first, table = mass @ deviance, small_counts.moment_table(alpha)
+    assert table.freedom[point] == pytest.approx(2 * first**2 / (mass @ deviance**2 - first**2), rel=2e-3)
+    assert table.residual_mean[point] == pytest.approx(mass @ np.copysign(np.sqrt(deviance), counts - mean), abs=1e-3)
+
+
+def test_moderation_recovers_its_prior_and_spares_an_outlier():
+    rng = np.random.default_rng(0)
+    abundance, df = rng.normal(size=20_000), rng.uniform(3, 12, 20_000)
+    trend = np.exp(0.4 * abundance)
+    variance = trend * rng.f(df, 8)
+    variance[0] = 1e4
+    found = moderate(variance, df, Smoother(abundance))
+    assert np.median(found.prior_df) == pytest.approx(8, rel=0.1)
+    assert np.median(np.abs(np.log(found.trend / trend))) < 0.02
+    assert found.posterior[0] > 0.9e4
+
+
+def test_critical_values_equal_scipy():
+    df = np.array([0.3, 1, 1.7, 4, 33.3, 1e4, np.inf])
+    assert_allclose(inference.critical_value(df), stats.t.ppf(0.975, df), rtol=1e-6)

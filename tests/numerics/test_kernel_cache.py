@@ -1,0 +1,62 @@
+"""Compiled kernels stay current, and work wherever and however Python runs them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from simulate import TREATED, nb_counts, sample_table, simulated_bulk
+
+import pbframe as pb
+from pbframe.numerics import irls
+from pbframe.numerics.genes import Genes, fit_block
+from pbframe.numerics.layout import Design
+
+PROBE = """
+import numpy as np
+from pbframe.numerics.likelihood import means_and_weights as kernel
+print(kernel(np.zeros((1, 1)), np.zeros(1))[0].item(), sum(kernel.stats.cache_hits.values()))
+"""
+
+
+def probe(folder, **environment):
+    inherited = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    done = subprocess.run(
+        [sys.executable, "-c", PROBE], cwd=folder, env=inherited | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.fixture
+def installed(tmp_path):
+    shutil.copytree(Path(pb.__file__).parent, tmp_path / "pbframe", ignore=shutil.ignore_patterns("__pycache__"))
+    return tmp_path
+
+
+def test_kernels_are_cached_until_a_callee_in_another_file_changes(installed):
+    assert [probe(installed), probe(installed)] == [["1.0", "0"], ["1.0", "1"]]
+    callee = installed / "pbframe/numerics/elementary.py"
+    callee.write_text(
+        callee.read_text(encoding="utf-8").replace("return (1.0 + (r +", "return (2.0 + (r +"), encoding="utf-8"
+    )
+    assert probe(installed) == ["2.0", "0"]
+
+
+def test_kernels_run_with_no_writable_cache(installed):
+    # A file in the folder's place stops even root.
+    blocked = installed / "pbframe/numerics/__pycache__"
+    blocked.touch()
+    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(blocked))
+    assert [probe(installed, **nowhere)[0] for _ in range(2)] == ["1.0", "1.0"]
+
+
+def test_concurrent_fits_agree():
+    bulk, spec = simulated_bulk(sample_table(60), 2000), pb.DesignSpec("~ condition", contrast=TREATED)
+    with ThreadPoolExecutor(4) as pool:
+        first, *others = pool.map(lambda _: spec.fit(bulk).results, range(4))
+    assert all(first.equals(other) for other in others)
