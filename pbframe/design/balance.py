@@ -11,6 +11,7 @@ from pbframe.design.formula import variables_of
 from pbframe.design.strata import Stratum, Verdict
 from pbframe.errors import counted, listing
 
+FAULTS_SHOWN = 2
 HIGH_INFLATION = 10.0
 WEAK_OVERLAP = 0.25  # of the samples, within the range that both groups reach
 SAMPLES_TO_JUDGE_OVERLAP = 6  # in each group; fewer overlap weakly by chance
@@ -55,35 +56,49 @@ def inflation(stratum: Stratum, verdict: Verdict, beside: str | None = None) -> 
 
 
 def stratum_notices(stratum: Stratum, verdicts: Sequence[Verdict]) -> Iterator[Notice]:
-    if not any(verdict.ok for verdict in verdicts):
-        return
-    if absences := stratum.explainer.absences():
+    if tested := [verdict for verdict in verdicts if verdict.ok]:
+        yield from _rank_notices(stratum)
+        yield from _unit_notices(stratum, tested)
+        for verdict in tested:
+            yield from _contrast_notices(stratum, verdict)
+
+
+def _rank_notices(stratum: Stratum) -> Iterator[Notice]:
+    explainer = stratum.explainer
+    if absences := explainer.absences():
         message = f"There is no sample with {absences}{stratum.where}. It is fitted with the levels that it has."
         yield Notice("absent_level", message, stratum.key)
-    dependencies = stratum.explainer.dependencies if stratum.basis.null_space.size else []
     # A lost reference level makes the other levels sum to one, which the notice above covers.
-    if faults := [found.fault(stratum.where) for found in dependencies if len(found.variables) > 1 or not absences]:
-        more = f" There are {len(faults) - 2} more such dependencies." * (len(faults) > 2)
-        message = f"{' '.join(faults[:2])}{more} Contrasts that do not depend on this are still answered."
+    faults = [
+        found.fault(stratum.where)
+        for found in explainer.dependencies
+        if len(found.variables) > 1 or not explainer.absences(set(found.variables))
+    ]
+    if len(faults) > FAULTS_SHOWN:
+        faults[FAULTS_SHOWN:] = [f"The same holds for {counted(len(faults) - FAULTS_SHOWN, 'other column')}."]
+    if faults:
+        message = f"{' '.join(faults)} Contrasts that do not depend on this are still answered."
         yield Notice("deficient_design", message, stratum.key)
+
+
+def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notice]:
+    unit, where = stratum.all_units.name, stratum.where
     if stratum.matrix.formula.group and not stratum.repeats:
-        message = f"No {stratum.all_units.name} repeats{stratum.where}, so the dispersion holds all of its variance."
+        message = f"No {unit} has several samples{where}, so no random intercept is fitted; the dispersion covers it."
         yield Notice("no_repeats", message, stratum.key)
-    if stratum.is_paired and (lone := int(np.count_nonzero(stratum.unit_sizes == 1))):
-        message = (
-            f"{counted(lone, 'sample')}{stratum.where} cannot inform a comparison within {stratum.all_units.name}: "
-        )
+    if stratum.is_paired and (stratum.unit_sizes == 1).any():
         names = stratum.matrix.table.labels(stratum.rows[stratum.unit_sizes[stratum.units] == 1])
-        yield Notice("incomplete_pairs", f"{message}{listing(names)} lack a partner.", stratum.key)
-    if pairs := [v for v in verdicts if v.ok and min((group.units for group in v.groups), default=3) == 2]:
         message = (
-            f"A group has only two of {stratum.all_units.name}{stratum.where}, for "
-            f"{listing(verdict.question.label for verdict in pairs)}. No test is calibrated there; treat hits as leads."
+            f"{counted(len(names), 'sample')}{where} cannot inform a comparison, for want of another sample of "
+            f"the same {unit}: {listing(names)}."
         )
-        yield Notice("two_units", message, stratum.key, pairs[0].question.label if len(pairs) == 1 else None)
-    for verdict in verdicts:
-        if verdict.ok:
-            yield from _contrast_notices(stratum, verdict)
+        yield Notice("incomplete_pairs", message, stratum.key)
+    if labels := [verdict.question.label for verdict in tested if verdict.fewest_units == 2]:
+        message = (
+            f"A group has only two replicates (by {unit}){where}, in {listing(labels)}. "
+            "No test is calibrated there; treat hits as leads."
+        )
+        yield Notice("two_units", message, stratum.key, labels[0] if len(labels) == 1 else None)
 
 
 def _contrast_notices(stratum: Stratum, verdict: Verdict) -> Iterator[Notice]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,6 +11,14 @@ from pbframe.numerics.layout import Combinations, Design, level_sums
 
 RANK_TOLERANCE = 1e-11  # on columns of unit length
 ESTIMABLE_TOLERANCE = 1e-7
+NEGLIGIBLE = 1e-8  # an entry of a vector of about unit length
+
+
+def places_by_code(codes: Ints, count: int) -> list[Ints]:
+    """Where each of the codes from 0 to `count` - 1 occurs."""
+    order = np.argsort(codes, kind="stable")
+    edges = np.searchsorted(codes[order], np.arange(count + 1)).tolist()
+    return [order[start:end] for start, end in pairwise(edges)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,15 +56,36 @@ class Basis:
         return len(self.design.codes) - self.rank
 
     @cached_property
+    def sizes(self) -> Ints:
+        return self.design.sizes
+
+    @cached_property
+    def members(self) -> list[Ints]:
+        """The samples of each level."""
+        return places_by_code(self.design.codes, self.design.levels)
+
+    def variances(self, weights: Combinations) -> Floats:
+        """Of each combination's least-squares estimate, for samples of unit variance."""
+        from_levels = np.bincount(weights.owners, np.square(weights.weights) / self.sizes[weights.levels], weights.size)
+        return from_levels + np.square(weights.dense).sum(axis=1)
+
+    def unit_directions(self, weights: Combinations, samples: Ints) -> Floats:
+        """Some rows of `Design.directions` scaled to unit length, without a pass over the other samples."""
+        by_level = np.zeros((self.design.levels + 1, weights.size))
+        by_level[weights.levels, weights.owners] = weights.weights / self.sizes[weights.levels]
+        part = self.design.of(samples)
+        return (by_level[part.codes] + part.dense @ weights.dense.T) / np.sqrt(self.variances(weights))
+
+    @cached_property
     def leverage(self) -> Floats:
-        from_levels = np.append(1 / self.design.sizes, 0)[self.design.codes]
+        from_levels = np.append(1 / self.sizes, 0)[self.design.codes]
         return from_levels + np.square(self.design.dense).sum(axis=1)
 
     def residuals(self, values: Floats) -> Floats:
         """What the model leaves of samples x columns values."""
         codes, dense, levels = self.design
         if levels:
-            values = values - (level_sums(codes, levels, values) / self.design.sizes[:, None])[codes]
+            values = values - (level_sums(codes, levels, values) / self.sizes[:, None])[codes]
         return values - dense @ (dense.T @ values)
 
     def within_levels(self, raw: Combinations) -> tuple[Floats, Floats, Ints, Flags]:

@@ -1,6 +1,6 @@
 """Turn one factor of a formula into columns, with levels and transforms learnt once from all samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,9 +21,17 @@ class AbsentLevelError(PbframeError):
 
 
 @dataclass(frozen=True, eq=False)
-class Numeric:
+class _Learnt:
     factor: Factor
     state: State
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.factor.expression.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric(_Learnt):
     suffixes: list[str]
 
     def width(self, reduced: bool) -> int:
@@ -41,9 +49,7 @@ class Numeric:
 
 
 @dataclass(frozen=True, eq=False)
-class Categorical:
-    factor: Factor
-    state: State
+class Categorical(_Learnt):
     levels: list[Any]
     absent: list[Any]
 
@@ -51,12 +57,21 @@ class Categorical:
     def _places(self) -> dict[Any, int]:
         return {spelling(level): place for place, level in enumerate(self.levels)}
 
+    @cached_property
+    def _absent(self) -> set[str]:
+        return set(map(spelling, self.absent))
+
+    def is_absent(self, level: Any) -> bool:
+        return spelling(level) in self._absent
+
     def place(self, level: Any) -> int:
         if (found := self._places.get(spelling(level))) is not None:
             return found
-        column = listing(self.factor.expression.columns)
-        if spelling(level) in map(spelling, self.absent):
-            raise AbsentLevelError(f"No sample with {column} = {level!r} has enough cells.")
+        column = listing(self.variables)
+        if self.is_absent(level):
+            raise AbsentLevelError(
+                f"No sample with {column} = {level} has enough cells. Lower min_cells, or name another level."
+            )
         raise unknown("level", level, self.levels, column)
 
     @cached_property
@@ -70,7 +85,9 @@ class Categorical:
         if self.factor.coding not in bridge.CODINGS or len(self.levels) < 2:
             return None
         if len(self.levels) > MOST_CODED_LEVELS:
-            raise PbframeError(f"{self.factor.name} has over {MOST_CODED_LEVELS:,} levels. Use the default coding.")
+            raise PbframeError(
+                f"{self.factor.name} is over the limit of {MOST_CODED_LEVELS:,} levels. Use the default coding."
+            )
         return bridge.coding(self.factor.coding, [str(level) for level in self.levels])
 
     def width(self, reduced: bool) -> int:
@@ -118,11 +135,15 @@ def learn(factor: Factor, table: SampleTable, values: Values, is_id: bool) -> Co
     else:
         levels, absent = np.unique(found).tolist(), []
     coder = Categorical(factor, state, levels, absent)
-    if factor.levels is None:
-        return coder
-    order = list(dict.fromkeys(coder.place(level) for level in factor.levels))
-    if left_out := [level for place, level in enumerate(levels) if place not in order]:
+    if factor.reference is not None:
+        coder.place(factor.reference)  # refuses a misspelt one, even where no column is ever built
+    return coder if factor.levels is None else _reordered(coder, factor.levels)
+
+
+def _reordered(coder: Categorical, listed: tuple[Any, ...]) -> Categorical:
+    order = dict.fromkeys(coder.place(level) for level in listed if not coder.is_absent(level))
+    if left_out := [level for place, level in enumerate(coder.levels) if place not in order]:
         raise PbframeError(
-            f"{factor.name} leaves out {listing(left_out)}. List every level, or filter those samples out."
+            f"{coder.factor.name} leaves out {listing(left_out)}. List every level, or filter those samples out."
         )
-    return Categorical(factor, state, [levels[place] for place in order], absent)
+    return replace(coder, levels=[coder.levels[place] for place in order])

@@ -2,12 +2,12 @@
 
 import json
 import keyword
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
+from pbframe.design.syntax import LARGEST_NUMBER
 from pbframe.errors import PbframeError
 
 Level = str | int | float | bool
@@ -28,6 +28,10 @@ class Contrast:
 
     def __add__(self, other: "Contrast") -> "Contrast":
         return Sum(self.summands() + _as_contrast(other).summands())
+
+    def __radd__(self, other: Any) -> "Contrast":
+        """The built-in `sum` starts from zero."""
+        return self if other == 0 else _as_contrast(other) + self
 
     def __sub__(self, other: "Contrast") -> "Contrast":
         return self + -_as_contrast(other)
@@ -101,10 +105,10 @@ class Sum(Contrast):
         return self.parts
 
     def __str__(self) -> str:
-        pieces = (
-            f"{'-' if weight < 0 else '+'} {'' if abs(weight) == 1 and len(self.parts) > 1 else f'{abs(weight)!r} * '}{part}"
-            for weight, part in self.parts
-        )
+        pieces = []
+        for weight, part in self.parts:
+            factor = "" if abs(weight) == 1 and len(self.parts) > 1 else f"{abs(weight)!r} * "
+            pieces.append(f"{'-' if weight < 0 else '+'} {factor}{part}")
         return " ".join(pieces).removeprefix("+ ")
 
 
@@ -177,6 +181,10 @@ def any_of(parts: Sequence[Any]) -> Contrast:
     return AnyOf(tuple(_as_contrast(part) for part in parts))
 
 
+def levels_of(choice: Choice) -> tuple[Level, ...]:
+    return choice if isinstance(choice, tuple) else (choice,)
+
+
 def choice_name(choice: Choice | None) -> str:
     if choice is None:
         return "each"
@@ -190,7 +198,7 @@ def _as_contrast(value: Any) -> Contrast:
 
 
 def _number(value: Any) -> float:
-    if not isinstance(value, Real) or not abs(value) < 1e300:
+    if not isinstance(value, Real) or not -LARGEST_NUMBER < cast(float, value) < LARGEST_NUMBER:
         raise PbframeError(f"A contrast's weights must be finite numbers, not {value!r}.")
     return float(value)
 
@@ -204,7 +212,7 @@ def _choice(value: Any, nested: bool = False) -> Any:
     value = next((getattr(value, name)() for name in ("tolist", "to_list") if hasattr(value, name)), value)
     if isinstance(value, list | tuple | range) and len(value) and not nested:
         return tuple(_choice(item, nested=True) for item in value)
-    if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+    if isinstance(value, str) or (isinstance(value, int | float) and abs(value) < LARGEST_NUMBER):
         return value
     raise PbframeError(f"A level is text, a number or a Boolean, or a list of those; not {value!r}.")
 

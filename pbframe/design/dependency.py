@@ -1,19 +1,19 @@
 """Say why a design is deficient, in the user's own variable names."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from pbframe.design.basis import ESTIMABLE_TOLERANCE, Basis
+from pbframe.design.basis import ESTIMABLE_TOLERANCE, NEGLIGIBLE, Basis
 from pbframe.design.coding import Categorical
-from pbframe.design.formula import variables_of
+from pbframe.design.formula import quoted, variables_of
 from pbframe.design.matrix import ModelMatrix
 from pbframe.errors import counted, listing
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations
 
-NEGLIGIBLE = 1e-8
 MOST_TERMS_SHOWN = 6
 
 
@@ -49,7 +49,8 @@ class Explainer:
     @cached_property
     def dependencies(self) -> list[Dependency]:
         """Each redundant column in terms of those before it, with factors before numbers. Zero columns are left out."""
-        remaining, found = self.basis.null_space.copy(), []
+        remaining = self.basis.null_space.copy()
+        found: list[tuple[int, Floats]] = []
         for column in sorted(range(len(remaining)), key=lambda j: (self._is_numeric[j], j), reverse=True):
             if remaining.size and np.abs(remaining[column]).max() > NEGLIGIBLE:
                 pivot = np.abs(remaining[column]).argmax()
@@ -60,27 +61,27 @@ class Explainer:
         return [self._describe(column, vector) for column, vector in reversed(found) if self.basis.scale[column] > 0]
 
     def _describe(self, column: int, direction: Floats) -> Dependency:
-        scale = self.basis.scale
-        others = [j for j in np.flatnonzero((np.abs(direction) > NEGLIGIBLE) & (scale > 0)) if j != column]
+        scale, name = self.basis.scale, self._names[column]
+        used = np.flatnonzero((np.abs(direction) > NEGLIGIBLE) & (scale > 0)).tolist()
+        others = [other for other in used if other != column]
         by_level = self.basis.means @ direction
-        parts = [(by_level[0] * scale[column], "")] if len(by_level) and abs(by_level[0]) > NEGLIGIBLE else []
-        steps = np.flatnonzero(np.abs(by_level - by_level[:1]) > NEGLIGIBLE)
-        absorbed = list(variables_of(tuple(coder.factor for coder in self.matrix.absorbed or ()))) * bool(len(steps))
-        shown = steps[: MOST_TERMS_SHOWN + 1]
-        parts += [((by_level[level] - by_level[0]) * scale[column], self._cell_name(level)) for level in shown]
-        parts += [(-direction[j] * scale[column] / scale[j], self._names[j]) for j in others]
-        variables = [*absorbed, *(name for j in (*others, column) for name in variables_of(self.matrix.dense_terms[j]))]
-        if len(shown) > 2 and not others:
-            evidence = f"{self._names[column]} is constant within each {listing(absorbed)}"
+        steps = np.flatnonzero(np.abs(by_level - by_level[:1]) > NEGLIGIBLE)  # the levels unlike the first
+        absorbed = variables_of(tuple(coder.factor for coder in self.matrix.absorbed or ())) if len(steps) else ()
+        if len(steps) > 2 and not others:
+            evidence = f"{name} is constant within each {listing(absorbed)}"
         else:
-            evidence = f"{self._names[column]} = {_sum_text(parts)} in all {counted(len(self.rows), 'sample')}"
-        return Dependency(
-            list(dict.fromkeys(variables)) or ["the intercept"], evidence, direction, self._is_numeric[column]
-        )
+            parts = [(base, "Intercept") for base in by_level[:1] if abs(base) > NEGLIGIBLE]
+            parts += [(by_level[step] - by_level[0], self._cell_name(step)) for step in steps[: MOST_TERMS_SHOWN + 1]]
+            parts += [(-direction[other] / scale[other], self._names[other]) for other in others]
+            formula = _sum_text([(weight * scale[column], part) for weight, part in parts])
+            evidence = f"{name} = {formula} in all {counted(len(self.rows), 'sample')}"
+        dense = variables_of(tuple(factor for j in [*others, column] for factor in self.matrix.dense_terms[j]))
+        variables = list(dict.fromkeys(absorbed + dense)) or ["the intercept"]
+        return Dependency(variables, evidence, direction, self._is_numeric[column])
 
     def _cell_name(self, level: int) -> str:
         codes = self.matrix.cell_codes(self.basis.cells[[level]])
-        return ":".join(f"{coder.factor.name}[{coder.levels[code[0]]}]" for coder, code in codes.items())  # type: ignore[union-attr]
+        return ":".join(f"{coder.factor.name}[{coder.levels[code[0]]}]" for coder, code in codes.items())
 
     @cached_property
     def absent_levels(self) -> dict[Categorical, list[int]]:
@@ -98,17 +99,16 @@ class Explainer:
             if variables is None or variables.intersection(coder.factor.expression.columns)
         )
 
-    def why_not_estimable(self, raw: Combinations, variables: set[str]) -> str:
+    def why_not_estimable(self, raw: Combinations, variables: set[str], paired_by: str | None) -> str:
         weights, size, _, _ = self.basis.within_levels(raw)
         for dependency in self.dependencies:
-            nuisance = [name for name in dependency.variables if name not in variables]
-            if (
-                len(dependency.variables) > 1
-                and (np.abs(weights @ dependency.direction) > ESTIMABLE_TOLERANCE * size).any()
-            ):
-                if self.absences(variables) and not nuisance:
-                    break
-                return f"{dependency.fault(self.where)} {self._remedy(dependency, nuisance)}"
+            if not (np.abs(weights @ dependency.direction) > ESTIMABLE_TOLERANCE * size).any():
+                continue
+            # A lost level makes the others sum to one; its absence is the better explanation.
+            if self.absences(variables) and variables.issuperset(dependency.variables):
+                break
+            if len(dependency.variables) > 1 or not self.absences(set(dependency.variables)):
+                return f"{dependency.fault(self.where)} {_remedy(dependency, variables, paired_by)}"
         if absences := self.absences(variables) or self.absences():
             return f"There is no sample with {absences}{self.where}. Add such samples, or ask another contrast."
         return (
@@ -116,19 +116,29 @@ class Explainer:
             f"that no sample has{self.where}. Add such samples, or ask another contrast."
         )
 
-    def _remedy(self, dependency: Dependency, nuisance: list[str]) -> str:
-        removed = listing(nuisance or dependency.variables[-1:])
-        if dependency.numeric and nuisance == dependency.variables[-1:]:
-            return f"Add samples whose {removed} values overlap, or remove {removed} for an unadjusted comparison."
+
+def _remedy(dependency: Dependency, variables: set[str], paired_by: str | None) -> str:
+    if paired_by in dependency.variables:
+        name = quoted(str(paired_by))
+        return f"To compare one {paired_by} with another, write (1 | {name}) in place of {name}, or sum by {paired_by}."
+    if len(dependency.variables) == 1:
+        spline = re.match(r"(cr|cs|cc)\(", dependency.evidence)
         return (
-            f"Add samples in which they vary apart, or remove {removed} if the comparison need not be adjusted for it."
+            "Give the spline constraints='center', or a lower df."
+            if spline
+            else "Give it fewer columns, or add samples."
         )
+    nuisance = [name for name in dependency.variables if name not in variables]
+    removed = listing(nuisance or dependency.variables[-1:])
+    if dependency.numeric and nuisance == dependency.variables[-1:]:
+        return f"Add samples whose {removed} values overlap, or remove {removed} for an unadjusted comparison."
+    return f"Add samples in which they vary apart, or remove {removed} if the comparison need not be adjusted for it."
 
 
 def _sum_text(parts: list[tuple[float, str]]) -> str:
     pieces = []
     for weight, name in parts[:MOST_TERMS_SHOWN]:
         amount = f"{abs(weight):.4g}"
-        text = amount if name in ("", "Intercept") else name if amount == "1" else f"{amount} x {name}"
+        text = amount if name == "Intercept" else name if amount == "1" else f"{amount} x {name}"
         pieces.append(f"{'-' if weight < 0 else '+'} {text}")
     return " ".join(pieces + ["+ ..."] * (len(parts) > MOST_TERMS_SHOWN)).removeprefix("+ ")

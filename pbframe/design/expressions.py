@@ -13,7 +13,7 @@ from pbframe.design.syntax import dotted_name, excerpt, literal, parse
 from pbframe.errors import PbframeError, listing, unknown
 
 Values = Mapping[str, np.ndarray]
-State = dict[int, dict[str, Any]]  # what each stateful transform learnt from the samples
+State = dict[tuple[int, int], dict[str, Any]]  # what the node at each line and column learnt from the samples
 
 MOST_SPLINE_COLUMNS = 100
 
@@ -53,7 +53,23 @@ _WORD = re.compile(
     | \d[\w.]* | (?P<plain>[^\W\d][\w.]*+)(?!\s*(?:\(|=(?!=)))| [^\W\d][\w.]*""",
     re.VERBOSE,
 )
-_NOT_COLUMNS = re.compile(r"True|False|None|Treatment|Sum|Helmert|Diff|Poly|contr\..*")
+_CONSTANTS = ("True", "False", "None")
+_CODING = re.compile(r"Treatment|Sum|Helmert|Diff|Poly|contr\..*")
+_BEFORE_CODING = re.compile(r"(,|contrasts\s*=)\s*$")
+
+
+def _is_column(word: re.Match[str]) -> bool:
+    """Treatment is a column in C(Treatment), and a coding in C(x, Treatment)."""
+    if not word["plain"]:
+        return bool(word["quoted"] or word["ticked"])
+    is_coding = _CODING.fullmatch(word[0]) and _BEFORE_CODING.search(
+        word.string, max(word.start() - 200, 0), word.start()
+    )
+    return not (word[0] in _CONSTANTS or is_coding)
+
+
+def _function_name(call: ast.Call) -> str:
+    return dotted_name(call.func).removeprefix("np.")
 
 
 @dataclass(frozen=True)
@@ -67,9 +83,9 @@ class Expression:
         columns: dict[str, str] = {}
 
         def placeholder(word: re.Match[str]) -> str:
-            name = word["quoted"] or word["ticked"] or word["plain"]
-            if not name or (word["plain"] and _NOT_COLUMNS.fullmatch(name)):
+            if not _is_column(word):
                 return word[0]
+            name = word["quoted"] or word["ticked"] or word["plain"]
             return f" {columns.setdefault(name, f'_{len(columns)}')} "
 
         return cls(text, parse(_WORD.sub(placeholder, text), text), tuple(columns))
@@ -92,7 +108,7 @@ class Expression:
     def evaluate(self, values: Values, state: State) -> tuple[np.ndarray, list[str]]:
         """The values, and the names of their columns where they have several."""
         with np.errstate(all="ignore"):
-            if isinstance(self.tree, ast.Call) and dotted_name(self.tree.func) in bridge.TRANSFORM_ARGUMENTS:
+            if isinstance(self.tree, ast.Call) and _function_name(self.tree) in bridge.TRANSFORM_ARGUMENTS:
                 return self._transform(self.tree, values, state)
             return self._value(self.tree, values, state), []
 
@@ -129,7 +145,7 @@ class Expression:
         )
 
     def _arguments(self, call: ast.Call) -> dict[str, Any]:
-        name = dotted_name(call.func).removeprefix("np.")
+        name = _function_name(call)
         if name not in _FUNCTIONS and name not in bridge.TRANSFORM_ARGUMENTS:
             hint = _HINTS.get(name, f"Choose from: {listing([*_FUNCTIONS, *bridge.TRANSFORM_ARGUMENTS, 'C'], 30)}.")
             raise PbframeError(f"{excerpt(self.text)} calls {name or 'something'}, which is not allowed. {hint}")
@@ -141,12 +157,23 @@ class Expression:
         if not 0 < len(call.args) <= len(allowed) + 1 or any(key not in allowed for key, _ in given):
             raise PbframeError(f"In {excerpt(self.text)}, {name} takes {listing(['one column', *allowed], 9)}.")
         arguments = {key: literal(node, self.text) for key, node in given}
-        sizes = [arguments.get("df"), arguments.get("degree"), np.size(np.array(arguments.get("knots"), dtype=object))]
-        if any(isinstance(size, int | float) and size > MOST_SPLINE_COLUMNS for size in sizes):
-            raise PbframeError(
-                f"{excerpt(self.text)} is over the limit of {MOST_SPLINE_COLUMNS} columns. Ask for fewer."
-            )
+        for key, value in arguments.items():
+            self._check_argument(key, value)
         return arguments
+
+    def _check_argument(self, key: str, value: Any) -> None:
+        if key == "constraints":
+            fits, wanted = value in ("center", None), "'center'"
+        elif key == "knots":
+            fits = isinstance(value, tuple) and all(isinstance(knot, int | float) for knot in value)
+            fits, wanted = fits and len(value) <= MOST_SPLINE_COLUMNS, f"a list of up to {MOST_SPLINE_COLUMNS} numbers"
+        elif key in ("df", "degree"):
+            fits = type(value) is int and 0 <= value <= MOST_SPLINE_COLUMNS
+            wanted = f"a whole number up to the limit of {MOST_SPLINE_COLUMNS}"
+        else:
+            fits, wanted = isinstance(value, int | float), "a number, True or False"
+        if not fits:
+            raise PbframeError(f"In {excerpt(self.text)}, {key} must be {wanted}.")
 
     def _value(self, node: ast.expr, values: Values, state: State) -> Any:
         match node:
@@ -158,7 +185,7 @@ class Expression:
                 values[self._column(column)].dtype == object
             ):
                 level, text = self._value(node.comparators[0], values, state), values[self._column(column)]
-                known = state.setdefault(node.col_offset, dict.fromkeys(text))
+                known = state.setdefault((node.lineno, node.col_offset), dict.fromkeys(text))
                 if isinstance(level, str | int | float) and level not in known:
                     raise unknown("level", level, known, f"column {self._column(column)!r}")
                 return _OPERATORS[type(test)](text, level).astype(float)
@@ -166,7 +193,7 @@ class Expression:
                 operands = [self._number(operand, values, state) for operand in self._operands(node)]
                 return np.asarray(_OPERATORS[type(operator)](*operands), dtype=float)
         assert isinstance(node, ast.Call)
-        if function := _FUNCTIONS.get(dotted_name(node.func).removeprefix("np.")):
+        if function := _FUNCTIONS.get(_function_name(node)):
             return function(self._number(node.args[0], values, state))
         matrix, names = self._transform(node, values, state)
         if names:
@@ -186,11 +213,12 @@ class Expression:
         numbers = self._number(call.args[0], values, state)
         if not np.isfinite(numbers).all():
             return numbers, []  # the caller names the samples
-        name, learnt = dotted_name(call.func).removeprefix("np."), state.setdefault(call.col_offset, {})
+        name, learnt = _function_name(call), state.setdefault((call.lineno, call.col_offset), {})
         try:
             return bridge.transform(name, numbers, self._arguments(call), learnt)
         except (ValueError, TypeError, IndexError, ArithmeticError, RuntimeError, AttributeError) as error:
+            cause = str(error).split(". ")[0].rstrip(".")  # the rest suggests formulaic's own options
             raise PbframeError(
                 f"Cannot compute {excerpt(self.text)} for values from {numbers.min():g} to {numbers.max():g}: "
-                f"{str(error).rstrip('.')}. Check its arguments, and stay within the range of the samples."
+                f"{cause}. Check its arguments, and stay within the range of the samples."
             ) from error

@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from pbframe.design import formulaic_bridge as bridge
@@ -20,7 +20,7 @@ _NAME = r"`[^`]+`|[^\W\d][\w.]*"
 _TOKEN = re.compile(rf"\s*(?:(?P<name>{_NAME})(?P<call>\s*\()?|(?P<brace>\{{)|\*\*|%in%|\|\||[0-9][\w.]*|\S)")
 _BRACKET = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[(){}]""")
 _POWERS = ("**", "^")
-_ONE_INTERCEPT = "pbframe fits one random intercept, added as + (1 | donor), and no random slopes or nested groups."
+_ONE_INTERCEPT = "Add one random intercept, as + (1 | donor). Random slopes and several random terms are not fitted."
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Formula:
     group: str | None  # of the random intercept
     mentioned: tuple[str, ...]  # every column named, also in a term that was subtracted
 
-    @property
+    @cached_property
     def factors(self) -> tuple[Factor, ...]:
         return tuple(dict.fromkeys(factor for term in self.terms for factor in term))
 
-    @property
+    @cached_property
     def variables(self) -> tuple[str, ...]:
         return variables_of(self.factors)
 
@@ -73,11 +73,17 @@ def parse_formula(text: str) -> Formula:
     tokens = list(_tokens(text))
     tokens = tokens[1:] if tokens[:1] == ["~"] else tokens
     if "~" in tokens:
-        raise PbframeError(f"The formula {excerpt(text)} needs nothing left of ~: the counts are the response.")
+        raise PbframeError(
+            f"The formula {excerpt(text)} must have nothing left of ~, since the counts are the response."
+        )
     tokens, group = _without_random_intercept(tokens, text)
     _check_operators(tokens, text)
     if _term_bound(iter(tokens), text, 0) > MOST_TERMS:
         raise PbframeError(f"The formula {excerpt(text)} expands past the limit of {MOST_TERMS:,} terms. Simplify it.")
+    return _expanded(tokens, group, text)
+
+
+def _expanded(tokens: list[Factor | str], group: str | None, text: str) -> Formula:
     # Two spellings of one call are one factor.
     distinct: dict[str, Factor] = {}
     factors = {f: distinct.setdefault(_identity(f), f) for f in tokens if isinstance(f, Factor)}
@@ -125,7 +131,9 @@ def _call(source: str) -> Factor:
     call = expression.tree
     if not (isinstance(call, ast.Call) and dotted_name(call.func) == "C"):
         return Factor(source, expression.checked())
-    options = {**dict(zip(["contrasts"], call.args[1:], strict=False)), **{k.arg: k.value for k in call.keywords}}
+    options = {word.arg: word.value for word in call.keywords}
+    if len(call.args) == 2:
+        options["contrasts"] = call.args[1]
     if not 0 < len(call.args) < 3 or set(options) - {"contrasts", "levels"}:
         raise PbframeError(f"In {excerpt(source)}, C takes a column, a coding such as contr.sum, and levels=[...].")
     coding, reference = _coding(options["contrasts"], source) if "contrasts" in options else ("treatment", None)
@@ -184,6 +192,8 @@ def _term_bound(tokens: Iterator[Factor | str], text: str, depth: int) -> float:
         if token in ("+", "-"):
             total, product = total + product - 1, 1.0
         elif token in _POWERS:
+            if operand == 2:  # one factor in brackets
+                raise PbframeError(f"In {excerpt(text)}, a power of one term means that term. Write it like I(x**2).")
             product *= operand ** (int(str(next(tokens))) - 1)
             operand = min(product, 1e12)
         elif token == "(" or isinstance(token, Factor):

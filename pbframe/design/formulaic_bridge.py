@@ -48,7 +48,12 @@ def transform(
     if isinstance(plain, dict):
         return np.column_stack(list(plain.values())), [str(key) for key in plain]
     matrix = np.asarray(plain, dtype=float)
-    return matrix, [str(column + 1) for column in range(matrix.shape[1])] if matrix.ndim == 2 else []
+    if matrix.ndim == 1:
+        return matrix, []
+    if not matrix.size:
+        raise ValueError("it has no column")
+    first = 0 if arguments.get("raw") else 1  # as formulaic numbers them
+    return matrix, [str(first + column) for column in range(matrix.shape[1])]
 
 
 def coding(name: str, levels: Sequence[str]) -> tuple[Floats, list[str]]:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from pbframe.design.coding import Categorical, Coder, learn
 from pbframe.design.expressions import Values
-from pbframe.design.formula import Formula, Term, term_name
+from pbframe.design.formula import Factor, Formula, Term, term_name
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError
 from pbframe.numerics.arrays import Floats, Ints
@@ -23,6 +24,7 @@ from pbframe.numerics.layout import Combinations
 
 MOST_COLUMNS = 200_000
 MOST_DENSE_COLUMNS = 2_000
+MOST_COEFFICIENTS = 10_000  # of the absorbed factor, whose coding is then inverted
 
 Encoded = dict[Coder, np.ndarray]
 
@@ -56,7 +58,9 @@ class ModelMatrix:
         self.formula, self.table, self.size = formula, table, table.frame.height
         self.values = table.values(formula.mentioned)
         self.coders = {
-            factor: learn(factor, table, self.values, factor.expression.is_column and factor.name in ids)
+            factor: learn(
+                factor, table, self.values, factor.expression.is_column and factor.expression.columns[0] in ids
+            )
             for factor in formula.factors
         }
         self.blocks = list(_full_rank_blocks(formula.terms, self.coders))
@@ -93,10 +97,15 @@ class ModelMatrix:
         return [name for block in self.blocks for name in block.names]
 
     @cached_property
+    def column_terms(self) -> list[Term]:
+        return [block.term for block in self.blocks for _ in range(block.width)]
+
+    @cached_property
     def dense_terms(self) -> list[Term]:
         return [block.term for block in self.dense_blocks for _ in range(block.width)]
 
-    def cell_codes(self, cells: Ints) -> Encoded:
+    def cell_codes(self, cells: Ints) -> dict[Any, Ints]:
+        """Each absorbed factor's level in these cells."""
         shape = [len(coder.levels) for coder in self.absorbed or ()]
         return dict(zip(self.absorbed or (), np.unravel_index(cells, shape) if shape else (), strict=True))
 
@@ -104,6 +113,11 @@ class ModelMatrix:
     def _cells_to_coefficients(self) -> Floats:
         blocks = [block for block in self.blocks if self._is_absorbed(block)]
         count = sum(block.width for block in blocks)
+        if count > MOST_COEFFICIENTS:
+            raise PbframeError(
+                f"{term_name(blocks[-1].term)} has {count:,} groups, and coefficients are formed for at most "
+                f"{MOST_COEFFICIENTS:,}. Compare its levels with versus."
+            )
         if not count:
             return np.zeros((0, 0))
         inverse = np.linalg.inv(side_by_side(blocks, self.cell_codes(np.arange(count)), count))
@@ -132,7 +146,7 @@ def _check_size(blocks: list[Block], most: int, what: str) -> None:
         )
 
 
-def _full_rank_blocks(terms: Sequence[Term], coders: dict) -> Iterable[Block]:
+def _full_rank_blocks(terms: Sequence[Term], coders: dict[Factor, Coder]) -> Iterable[Block]:
     """Give each term the columns that span its cells, less what earlier terms already span."""
     spanned: set[frozenset[Coder]] = set()
     for term in terms:

@@ -1,7 +1,6 @@
 """Read users' text as a Python syntax tree. Trees are only ever inspected, never compiled or run."""
 
 import ast
-import math
 import warnings
 from typing import Any
 
@@ -9,6 +8,7 @@ from pbframe.errors import PbframeError
 
 LONGEST_TEXT = 100_000
 DEEPEST_NESTING = 200
+LARGEST_NUMBER = 1e300
 
 
 def excerpt(text: str) -> str:
@@ -26,7 +26,9 @@ def parse(source: str, shown: str) -> ast.expr:
     except (RecursionError, MemoryError) as error:
         raise too_deep from error
     except (SyntaxError, ValueError) as error:
-        raise PbframeError(f"Cannot read {excerpt(shown)}. Check its brackets, commas and straight quotes.") from error
+        raise PbframeError(
+            f"Cannot read {excerpt(shown)}. Check its brackets, operators and straight quotes."
+        ) from error
     layer: list[ast.AST] = [tree]
     for _ in range(DEEPEST_NESTING):
         layer = [child for node in layer for child in ast.iter_child_nodes(node)]
@@ -50,7 +52,7 @@ def literal(node: ast.expr, shown: str) -> Any:
     match node:
         case ast.Constant(value=str() | bool() | None as value):
             return value
-        case ast.Constant(value=int() | float() as number) if abs(number) < 1e300 and math.isfinite(number):
+        case ast.Constant(value=int() | float() as number) if abs(number) < LARGEST_NUMBER:
             return number
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float())):
             return -literal(node.operand, shown)

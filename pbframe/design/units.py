@@ -1,5 +1,6 @@
 """Which samples are independent: the biological unit, and whether the model allows for its repeats."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,13 +8,16 @@ import polars as pl
 
 from pbframe.design.basis import Basis
 from pbframe.design.formula import Formula, quoted
-from pbframe.design.variables import SampleTable, words
+from pbframe.design.variables import SampleTable, is_missing, words
 from pbframe.errors import PbframeError, listing
 from pbframe.numerics.arrays import Ints
 
 DONOR_WORDS = {"donor", "patient", "subject", "individual", "participant", "animal", "mouse"}
 # donor_age describes a donor; it does not name one.
-TRAIT_WORDS = {"age", "sex", "gender", "status", "group", "type", "strain", "genotype", "condition", "diagnosis", "bmi"}
+TRAIT_WORDS = {
+    "age", "bmi", "condition", "diagnosis", "gender", "genotype", "group", "sex", "status", "strain", "type", "weight",
+}  # fmt: skip
+ID_WORDS = {"barcode", "code", "id", "identifier", "idx", "index", "label", "name", "no", "nr", "num", "number", "uuid"}
 
 
 @dataclass(frozen=True)
@@ -29,16 +33,34 @@ class Units:
 
 
 def is_donor_like(name: str) -> bool:
+    """Whether the column may name donors, which is reason enough to ask."""
     found = words(name)
-    return bool(DONOR_WORDS.intersection(found)) and found[-1] not in TRAIT_WORDS
+    return bool(DONOR_WORDS.intersection(found)) and TRAIT_WORDS.isdisjoint(found)
 
 
-def choose_unit(table: SampleTable, formula: Formula, given: str | None) -> str:
-    if given is not None:
-        return given
-    modelled = [name for name in _repeating_donor_columns(table) if name in formula.variables]
-    if formula.group or modelled:
-        return formula.group or modelled[0]
+def names_donors(name: str) -> bool:
+    """Whether it surely does, like PatientID, so that it can be taken for the unit and for a factor."""
+    found = [word for word in words(name) if word not in ID_WORDS]
+    return is_donor_like(name) and found[-1] in DONOR_WORDS
+
+
+def repeating_donor_columns(table: SampleTable) -> list[str]:
+    frame, strata = table.frame, list(table.stratum_keys)
+    names = [name for name in frame.columns if name not in strata and _may_hold_donors(frame[name])]
+    return [name for name in names if frame[[*strata, name]].drop_nulls(name).is_duplicated().any()]
+
+
+def _may_hold_donors(column: pl.Series) -> bool:
+    if not is_donor_like(column.name) or column.dtype == pl.Boolean or column.dtype.is_nested():
+        return False
+    return names_donors(column.name) or not column.dtype.is_float()
+
+
+def choose_unit(table: SampleTable, formula: Formula, repeating: Sequence[str]) -> str:
+    if formula.group:
+        return formula.group
+    if modelled := [name for name in repeating if name in formula.variables and names_donors(name)]:
+        return modelled[0]
     keys = table.sample_keys
     donors = keys if len(keys) == 1 else [key for key in keys if is_donor_like(key)]
     if len(donors) != 1:
@@ -49,23 +71,12 @@ def choose_unit(table: SampleTable, formula: Formula, given: str | None) -> str:
     return donors[0]
 
 
-def _repeating_donor_columns(table: SampleTable) -> list[str]:
-    frame, strata = table.frame, list(table.stratum_keys)
-    names = [name for name in frame.columns if is_donor_like(name) and name not in strata]
-    names = [name for name in names if not frame[name].dtype.is_float() and frame[name].dtype != pl.Boolean]
-    return [name for name in names if frame[[*strata, name]].drop_nulls(name).is_duplicated().any()]
-
-
-def suspected_units(table: SampleTable, unit: str) -> list[Units]:
-    """Other donor-like columns that repeat. Each sample where one is missing counts as a donor of its own."""
-    suspects = []
-    for name in _repeating_donor_columns(table):
-        if name != unit:
-            column = table.frame[name].cast(pl.String).to_list()
-            texts = [f"(missing {row})" if value is None else value for row, value in enumerate(column)]
-            labels, codes = np.unique(texts, return_inverse=True)
-            suspects.append(Units(name, codes, labels.tolist()))
-    return suspects
+def suspected_units(table: SampleTable, name: str) -> Units:
+    """A donor-like column that is not the unit. Each sample where it is missing counts as a donor of its own."""
+    column = table.frame[name].cast(pl.String).to_list()
+    texts = [f"(missing {row})" if is_missing(value) else value for row, value in enumerate(column)]
+    labels, codes = np.unique(texts, return_inverse=True)
+    return Units(name, codes, labels.tolist())
 
 
 def has_fixed_term(basis: Basis, codes: Ints) -> bool:
@@ -78,10 +89,13 @@ def unmodelled_repeats(units: Units, rows: Ints, where: str, guessed: bool) -> P
     sizes = np.bincount(units.codes[rows])
     examples = listing((f"{units.labels[code]} has {sizes[code]}" for code in np.flatnonzero(sizes > 1)), 4)
     name = quoted(units.name)
+    remedy = (
+        f"To compare samples of one {units.name}, add {name} as a factor; to compare one {units.name} with another, "
+        f"add (1 | {name}), or sum by it with sample={units.name!r}."
+    )
+    if guessed:
+        remedy += " If the samples are independent, give the column that names them as `unit`."
     return PbframeError(
-        f"A {units.name} has several samples{where} ({examples}), and the formula has no term for it, so they would "
-        f"count as independent. Add {name} as a term to compare within each, add (1 | {name}) to compare between "
-        f"them, or sum by it with sample={units.name!r}."
-        + " If the samples are independent, give the column that names them as `unit`."
-        * guessed
+        f"Several samples share one {units.name}{where} ({examples}), and the formula does not allow for it, "
+        f"so they would count as independent. {remedy}"
     )

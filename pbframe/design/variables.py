@@ -54,13 +54,8 @@ class SampleTable:
             raise PbframeError(
                 f"{column.name} is of type {column.dtype}. Convert it to numbers or text with with_columns."
             )
-        values, missing = as_array(column), column.is_null().to_numpy()
-        if values.dtype == object:
-            missing = missing | np.array(
-                [value is not None and value.strip() in ("", "NA", "NaN", "nan") for value in values]
-            )
-        elif values.dtype.kind == "f":
-            missing = ~np.isfinite(values)
+        values = as_array(column)
+        missing = _missing(values)
         self.refuse(missing, f"{column.name} is missing or not finite", "Fill it in, or filter those samples out.")
         if values.dtype == object:
             _refuse_near_twins(column.name, set(values))
@@ -84,6 +79,16 @@ def as_array(column: pl.Series) -> np.ndarray:
     if column.dtype.is_numeric():
         return column.cast(pl.Float64).to_numpy()
     return np.array(column.cast(pl.String).to_list(), dtype=object)
+
+
+def is_missing(value: object) -> bool:
+    return value is None or str(value).strip() in ("", "NA", "NaN", "nan")
+
+
+def _missing(values: np.ndarray) -> np.ndarray:
+    if values.dtype == object:
+        return np.array([is_missing(value) for value in values], dtype=bool)
+    return ~np.isfinite(values)
 
 
 def words(name: str) -> list[str]:

@@ -137,9 +137,8 @@ def _size(stratum: Stratum) -> dict[str, int]:
 
 
 def _verdict_rows(stratum: Stratum, verdict: Verdict) -> Iterator[tuple[Any, ...]]:
-    fewest = min((group.units for group in verdict.groups), default=None)
     if verdict.ok:
         compares = f"{'between' if verdict.between_units else 'within'} {stratum.all_units.name}"
-        yield verdict.status, compares, fewest, inflation(stratum, verdict), None
+        yield verdict.status, compares, verdict.fewest_units, inflation(stratum, verdict), None
     else:
-        yield verdict.status, None, fewest, None, verdict.reason
+        yield verdict.status, None, verdict.fewest_units, None, verdict.reason

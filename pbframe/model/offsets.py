@@ -1,11 +1,12 @@
 """A user's offset: read it, and refuse one that is evidently not on the log scale."""
 
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from pbframe.design.expressions import Expression
+from pbframe.design.expressions import Expression, State
 from pbframe.design.formula import quoted
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError
@@ -22,6 +23,7 @@ class Offset:
     expression: Expression
     values: Mapping[str, np.ndarray]  # of the sample table's columns that it uses
     table: SampleTable
+    state: State = field(default_factory=dict)  # so that predictions are centred or scaled as the samples were
 
     @classmethod
     def of(cls, text: str, table: SampleTable) -> "Offset":
@@ -37,9 +39,11 @@ class Offset:
         return offset
 
     def evaluate(self, values: Mapping[str, np.ndarray]) -> Floats:
-        offset, several = self.expression.evaluate(values, {})
+        offset, several = self.expression.evaluate(values, self.state)
         if several or offset.dtype.kind not in "iuf":
-            raise PbframeError(f"The offset {self.expression.text!r} must give one number for each sample.")
+            raise PbframeError(
+                f"The offset {self.expression.text!r} must give one number for each sample. Use a numeric column."
+            )
         return offset.astype(float)
 
     def for_samples(self, library_size: Floats) -> Floats:
@@ -56,7 +60,7 @@ class Offset:
 
 def exposure_doubts(text: str | None, offset: Floats, library_size: Floats, genes: int, where: str) -> Iterator[str]:
     if genes < FEW_GENES:
-        if text is None or LIBRARY_SIZE in text:
+        if text is None or re.search(rf"\b{LIBRARY_SIZE}\b", text):
             yield (
                 f"The library sizes{where} come from these {genes} genes alone, so a change in one shifts the others. "
                 "Give an offset from the whole transcriptome."
@@ -70,8 +74,9 @@ def exposure_doubts(text: str | None, offset: Floats, library_size: Floats, gene
     # Plain size factors can have a slope near one, but bend away from the log.
     is_linear = (offset > 0).all() and np.ptp(np.log(offset) - depth) < 0.5 * np.ptp(offset - depth)
     if is_linear or (not PLAUSIBLE_SLOPES[0] < slope < PLAUSIBLE_SLOPES[1] and abs(slope - 1) > 2 * error):
+        shape = ", and follows the size itself more closely than its log" if is_linear else ""
         yield (
-            f"The offset {text} rises by {slope:.2f} for each unit of log library size{where}, where 1 is expected"
-            f"{', and follows the size itself more closely than its log' * bool(is_linear)}. "
+            f"The offset {text} rises by {slope:.2f} for each unit of log library size{where}, "
+            f"where 1 is expected{shape}. "
             "Check that it is a natural log, and that it belongs to this stratum's own counts."
         )

@@ -16,9 +16,17 @@ from pbframe.design.contrasts import Contrast
 from pbframe.design.matrix import ModelMatrix
 from pbframe.design.questions import Resolver
 from pbframe.design.strata import Stratum, Verdict
-from pbframe.design.units import Units, choose_unit, has_fixed_term, suspected_units, unmodelled_repeats
+from pbframe.design.units import (
+    Units,
+    choose_unit,
+    has_fixed_term,
+    names_donors,
+    repeating_donor_columns,
+    suspected_units,
+    unmodelled_repeats,
+)
 from pbframe.design.variables import SampleTable, question_bare_columns
-from pbframe.errors import PbframeError, listing
+from pbframe.errors import PbframeError, counted, listing
 from pbframe.model.columns import RESERVED, SAMPLE_COLUMNS
 from pbframe.model.offsets import LIBRARY_SIZE, Offset
 from pbframe.model.spec import DesignSpec
@@ -55,9 +63,10 @@ class Plan:
             bulk.samples, bulk.sample_keys, bulk.stratum_keys, bulk.varying, too_few_cells(bulk.dropped)
         )
         _check_names(spec, table)
-        units = Units.of(table, choose_unit(table, spec.model, spec.unit))
-        suspects = [] if spec.unit else suspected_units(table, units.name)
-        ids = [units.name, *(suspect.name for suspect in suspects)]
+        repeating = repeating_donor_columns(table)
+        units = Units.of(table, spec.unit or choose_unit(table, spec.model, repeating))
+        suspects = [] if spec.unit else [suspected_units(table, name) for name in repeating if name != units.name]
+        ids = [units.name, *filter(names_donors, repeating)]
         matrix = ModelMatrix(spec.model, table, ids)
         notices = question_bare_columns(spec.model, matrix.values, units.codes, ids)
         if spec.model.group not in (None, units.name):
@@ -89,10 +98,11 @@ class Plan:
         verdicts = [[stratum.judge(question) for question in questions] for stratum in self.strata]
         if not any(verdict.ok for row in verdicts for verdict in row):
             reasons = list(dict.fromkeys(verdict.reason for row in verdicts for verdict in row))
-            more = f"\nNor can the {len(reasons) - REASONS_SHOWN} other cases be tested." * (
-                len(reasons) > REASONS_SHOWN
-            )
-            raise PbframeError("\n".join(reasons[:REASONS_SHOWN]) + more)
+            if len(reasons) > REASONS_SHOWN:
+                reasons[REASONS_SHOWN:] = [
+                    f"{counted(len(reasons) - REASONS_SHOWN, 'other case')} cannot be tested either."
+                ]
+            raise PbframeError("\n".join(reasons))
         return verdicts
 
     @cached_property
@@ -120,7 +130,11 @@ def untested_notices(stratum: Stratum, verdicts: list[Verdict]) -> list[Notice]:
     if rest := untested[REASONS_SHOWN:]:
         labels = listing(verdict.question.label for verdict in rest)
         notices.append(
-            Notice(rest[0].status, f"Nor are {labels} tested{stratum.where}; the check gives each reason.", stratum.key)
+            Notice(
+                rest[0].status,
+                f"Also not tested{stratum.where}: {labels}. check.contrasts gives each reason.",
+                stratum.key,
+            )
         )
     return notices
 

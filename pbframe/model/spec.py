@@ -1,17 +1,17 @@
 """The design spec: what to fit and test, apart from any data."""
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, fields
 from html import escape
 from numbers import Real
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 from pbframe.design.contrast_text import as_contrasts
 from pbframe.design.contrasts import Contrast, JointTest
 from pbframe.design.formula import Formula, parse_formula
+from pbframe.design.syntax import LARGEST_NUMBER
 from pbframe.errors import PbframeError, unknown
 from pbframe.model.spec_toml import SPEC_VERSION, read_design
 
@@ -70,7 +70,7 @@ class DesignSpec:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field that applies, as a spec file's `[design]` holds it."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = self._arguments()
         named = isinstance(self.contrast, Mapping)
         values["contrast"] = {name: str(one) for name, one in self.contrast.items()} if named else str(self.contrast)
         unused = _unused_fields(self)
@@ -86,18 +86,23 @@ class DesignSpec:
         """Read the `[design]` table of a spec file's text."""
         return cls(**read_design(text, [field.name for field in fields(cls)]))
 
+    def _arguments(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {**values, "contrast": dict(self.contrast)} if isinstance(self.contrast, Mapping) else values
+
     def __hash__(self) -> int:
         return hash((self.formula, self.test))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.to_dict(),)
+        return _rebuild, (self._arguments(),)
 
     def __repr__(self) -> str:
-        contrast = dict(self.contrast) if isinstance(self.contrast, Mapping) else self.contrast
         changed = [
-            f"{f.name}={getattr(self, f.name)!r}" for f in fields(self)[2:] if getattr(self, f.name) != f.default
+            f"{name}={value!r}"
+            for name, value in self._arguments().items()
+            if name != "formula" and value != _DEFAULTS[name]
         ]
-        return f"DesignSpec({', '.join([repr(self.formula), f'contrast={contrast}', *changed])})"
+        return f"DesignSpec({self.formula!r}, {', '.join(changed)})"
 
     def _repr_html_(self) -> str:
         rows = (
@@ -105,6 +110,9 @@ class DesignSpec:
             for name, value in self.to_dict().items()
         )
         return f"<table><caption>DesignSpec</caption>{''.join(rows)}</table>"
+
+
+_DEFAULTS = {field.name: field.default for field in fields(DesignSpec)}
 
 
 def _rebuild(values: dict[str, Any]) -> DesignSpec:
@@ -127,7 +135,7 @@ def _check_values(spec: DesignSpec) -> None:
             raise unknown(name, getattr(spec, name), get_args(allowed))
     for name in numbers:
         value = getattr(spec, name)
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= cast(float, value) < LARGEST_NUMBER:
             raise PbframeError(f"{name} must be a finite number of at least 0, not {value!r}.")
         object.__setattr__(spec, name, value if isinstance(value, int) else float(value))
     if spec.min_log2_fc > 30:
@@ -151,9 +159,8 @@ def _unused_fields(spec: DesignSpec) -> dict[str, str]:
 
 
 def _check_combination(spec: DesignSpec) -> None:
-    defaults = {field.name: field.default for field in fields(spec)}
     for name, reason in _unused_fields(spec).items():
-        if getattr(spec, name) != defaults[name]:
+        if getattr(spec, name) != _DEFAULTS[name]:
             raise PbframeError(f"{name}={getattr(spec, name)!r} has no effect here: {reason}. Remove it.")
     if spec.model.group is None:
         return

@@ -1,0 +1,116 @@
+"""The unit of replication, pairing, and random intercepts."""
+
+import numpy as np
+import polars as pl
+import pytest
+from design.helpers import bulk_of, check, notices, refusal, statuses
+from simulate import TREATED
+
+import pbframe as pb
+
+DONOR = np.arange(16) // 2
+PAIRS = {"donor": [f"d{i}" for i in DONOR], "disease": ["ill"] * 8 + ["well"] * 8, "age": 30.0 + DONOR**2}
+BULK = bulk_of(16, **PAIRS)
+DISEASE = pb.versus("disease", "ill", "well")
+
+
+def test_age_constant_in_each_donor():
+    report = check("~ donor + age + condition", BULK, {"condition": TREATED, "age": pb.coef("age")})
+    assert statuses(report) == ["ok", "not_estimable"]
+    assert "age is constant within each donor" in report.contrasts["reason"][1]
+    assert "(1 | donor)" in refusal("~ donor + age + condition", BULK, pb.coef("age"))
+
+
+def test_patients_nested_in_disease_count_complete_pairs():
+    ill, well = (pb.versus("condition", "treated", "control", disease=level) for level in ("ill", "well"))
+    contrasts = [
+        ill,
+        ill - well,
+        pb.term("disease:condition"),
+        pb.versus("disease", "ill", "well", condition="control"),
+    ]
+    bulk = BULK.filter(pl.col("sample") != "s0000")
+    report = check("~ donor + disease * condition", bulk, dict(zip("abcd", contrasts, strict=True)))
+    assert statuses(report) == ["ok", "ok", "ok", "not_estimable"]
+    assert report.contrasts["compares"].to_list()[:3] == ["within donor"] * 3
+    assert report.groups.filter(contrast="a").select("n_samples", "n_units").rows() == [(4, 3), (3, 3)]
+    assert "s0001" in notices(report, "incomplete_pairs")[0]
+
+
+def test_one_complete_pair_is_no_replication():
+    bulk = BULK.filter(~pl.col("sample").is_in(["s0000", "s0003", "s0004"]))
+    contrast = pb.versus("condition", "treated", "control", disease="ill")
+    assert "only one donor informs" in refusal("~ donor + disease * condition", bulk, contrast)
+
+
+def test_a_between_donor_contrast_from_donor_terms_is_refused():
+    contrast = pb.versus("donor", ["d0", "d1", "d2", "d3"], ["d4", "d5", "d6", "d7"])
+    assert "Write (1 | donor) in place of donor" in refusal("~ donor + condition", BULK, contrast)
+
+
+@pytest.mark.parametrize("name", ["donor", "donor_id", "PatientID", "Subject", "mouse.no", "participant_pseudonym"])
+def test_a_donor_that_repeats_needs_a_term(name):
+    bulk = bulk_of(16, **{name: PAIRS["donor"]})
+    message = refusal("~ condition", bulk)
+    assert all(part in message for part in (f"share one {name}", "as a factor", "(1 | ", "sum by it"))
+    assert check("~ condition", bulk, unit="sample").unit == "sample"
+
+
+def test_a_given_unit_that_repeats_needs_a_term():
+    bulk = bulk_of(16, litter=PAIRS["donor"])
+    assert "share one litter" in refusal("~ condition", bulk, unit="litter")
+    assert check("~ litter + condition", bulk, unit="litter").contrasts["compares"][0] == "within litter"
+
+
+def test_the_unit_among_several_sample_keys():
+    counts = pl.DataFrame({**PAIRS, "condition": ["control", "treated"] * 8, "gene": "g", "count": 5})
+    spec = pb.DesignSpec("~ donor + condition", contrast=TREATED)
+    assert spec.check(counts, sample=["donor", "condition"]).unit == "donor"
+    with pytest.raises(pb.PbframeError, match="Give that column as `unit`"):
+        pb.DesignSpec("~ line + condition", contrast=TREATED).check(
+            counts.rename({"donor": "line"}), sample=["line", "condition"]
+        )
+
+
+@pytest.mark.parametrize("unit", [None, "donor", "sample"])
+@pytest.mark.parametrize("dtype", [int, float])
+@pytest.mark.parametrize("term", ["donor", "Q('donor')"])
+def test_numbered_donors_are_a_factor(unit, dtype, term):
+    bulk = bulk_of(40, donor=(np.arange(40) // 2).astype(dtype))
+    assert check(f"~ {term} + condition", bulk, unit=unit).matrix.width == 21
+
+
+@pytest.mark.parametrize("name", ["donor_age", "patient_age_years", "mouse_weight"])
+def test_a_trait_of_the_donor_stays_a_number(name):
+    report = check(f"~ condition + {name}", bulk_of(30, **{name: 20 + np.arange(30) // 2}))
+    assert (report.unit, report.matrix.width) == ("sample", 3)
+
+
+def test_a_donor_like_group_is_not_taken_for_the_unit():
+    report = check("~ patient_response", bulk_of(8, patient_response=["yes", "no"] * 4), pb.term("patient_response"))
+    assert (report.unit, statuses(report)) == ("sample", ["ok"])
+
+
+@pytest.mark.parametrize("formula", ["~ disease + condition + (1 | donor)", "(1|donor) + disease + condition"])
+def test_a_random_intercept_answers_between_and_within_donors(formula):
+    report = check(formula, BULK, {"disease": DISEASE, "condition": TREATED})
+    assert report.contrasts.select("compares", "fewest_units").rows() == [("between donor", 4), ("within donor", 8)]
+
+
+def test_a_random_intercept_needs_several_donors_in_a_group():
+    bulk = BULK.filter(pl.col("donor").is_in(["d0", "d7"]))
+    assert "only one donor informs disease = ill" in refusal("~ disease + (1 | donor)", bulk, DISEASE)
+
+
+@pytest.mark.parametrize(
+    "random",
+    ["+ (condition | donor)", "+ (1 + age | donor)", "+ (1 | donor) + (1 | disease)", "+ (1 | disease/donor)",
+     "+ (1 || donor)", "* (1 | donor)", "- (1 | donor)", "+ (1 | donor):age", "+ (0 | donor)"],
+)  # fmt: skip
+def test_slopes_and_several_random_terms_are_refused(random):
+    assert "Random slopes and several random terms" in refusal(f"~ condition {random}", BULK)
+
+
+def test_the_random_intercept_is_the_unit_and_no_fixed_term():
+    assert "must be one column" in refusal("~ condition + (1 | donor)", BULK, unit="sample")
+    assert "both a fixed term and the random intercept" in refusal("~ donor + condition + (1 | donor)", BULK)
