@@ -3,29 +3,32 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
 
 from pbframe.design.balance import covariates, overlaps
+from pbframe.design.groups import EVERYONE
 from pbframe.design.strata import Verdict
-from pbframe.errors import PbframeError, listing, unknown
+from pbframe.errors import PbframeError
 from pbframe.model.columns import COMPONENTS, FDR, frame_of
 from pbframe.model.residuals import lazy_residuals
 from pbframe.model.stratum_fit import StratumFit
 from pbframe.numerics.residuals import LEAST_ROOM
 from pbframe.report import design_charts, gene_charts, overview_charts, residual_charts, sample_charts
+from pbframe.report.arguments import check_components, known, listed, rate, stratum_name
 from pbframe.report.figure import Chart, Figure, joined, side_by_side
 from pbframe.report.gene_charts import Labels
+from pbframe.report.panels import facets, most_discoveries
 from pbframe.report.thinning import Budget
 
 if TYPE_CHECKING:
     from pbframe.model.fit import Fit
 
-MOST_PANELS, MOST_POINTS, LABELS = 12, 30_000, 15
+LABELS = 20
 RESIDUALS_DRAWN, FEWEST_RESIDUAL_GENES = 12_000, 100
+LEAST_SCALED_ROOM = 0.2  # of one minus the leverage; less would magnify a quantile residual's random part
 HEATMAP_GENES, HEATMAP_COLUMNS = 30, 30
 
 
@@ -42,7 +45,7 @@ class StratumView:
 
     @cached_property
     def name(self) -> str:
-        return _stratum_name(tuple(self.own.stratum.key.values()))
+        return stratum_name(tuple(self.own.stratum.key.values()))
 
     @cached_property
     def contrasts(self) -> list["ContrastView"]:
@@ -75,6 +78,9 @@ class StratumView:
     def column(self, name: str) -> pl.Series:
         return _column(self.fit, name).gather(self.own.stratum.rows)
 
+    def gene_place(self, gene: str) -> int:
+        return cast(int, self.own.gene_names.index_of(gene))
+
     def pca(self, colour: pl.Series, components: Sequence[int] = (1, 2)) -> Figure:
         x, y = (COMPONENTS[number - 1] for number in components)
         shares = self.fit.components["variance_share"].slice(self.place * len(COMPONENTS), len(COMPONENTS))
@@ -100,7 +106,7 @@ class StratumView:
         found = query.select("gene", "fitted", "quantile", "leverage").collect()
         room = 1 - pl.col("leverage")
         found = found.hstack(samples[np.arange(found.height) % samples.height])
-        found = found.with_columns(residual=pl.col("quantile") / room.sqrt())
+        found = found.with_columns(residual=pl.col("quantile") / room.clip(LEAST_SCALED_ROOM).sqrt())
         return found.filter(room > LEAST_ROOM, pl.col("residual").is_finite())
 
 
@@ -143,11 +149,17 @@ class ContrastView:
     def members(self) -> tuple[np.ndarray, pl.Series]:
         """The compared samples' places in the stratum and their groups, the reference first."""
         groups = self.verdict.groups[:: 1 if self.verdict.question.joint else -1]
-        names = [group.name for group in groups for _ in group.samples]
-        if not names:
+        if not groups:
             everyone = np.arange(len(self.stratum.own.stratum.rows))
-            return everyone, pl.Series("", ["All samples"] * len(everyone))
-        return np.concatenate([group.samples for group in groups]), pl.Series("", names)
+            return everyone, pl.Series("", [EVERYONE] * len(everyone))
+        names = pl.Series("", [group.name for group in groups for _ in group.samples], pl.String)
+        variable, *others = self.verdict.question.variables or ("",)
+        if not others:
+            names = names.str.strip_prefix(f"{variable} = ").alias(variable)
+        return np.concatenate([group.samples for group in groups]), names
+
+    def p_values(self) -> Figure:
+        return gene_charts.p_values(self.results, robust=self.stratum.fit.spec.test == "robust_ql")
 
     def balance(self) -> Figure:
         (places, groups), stratum = self.members, self.stratum.own.stratum
@@ -170,7 +182,7 @@ class ContrastView:
             across = self._metadata(varied[0]) if x is None else stratum.column(x)
             places = across.arg_sort().to_numpy()
             across = across.gather(places)
-        at = stratum.own.gene_names.index_of(gene)
+        at = stratum.gene_place(gene)
         counts = stratum.fit._plan.bulk.sums().counts[stratum.own.stratum.rows[places], at]
         samples = stratum.samples[places].with_columns(count=counts)
         cpm = (1e6 * pl.col("count") / pl.col("size")).fill_nan(0)
@@ -181,18 +193,15 @@ class ContrastView:
         return self.stratum.fit._plan.table.frame[name].gather(self.stratum.own.stratum.rows)
 
 
-View = TypeVar("View", StratumView, ContrastView)
-
-
 class Plots:
-    """Each method returns an Altair chart. `stratum` and `contrast` take one name or a list; docs/report.md has more."""
+    """Each method returns an Altair chart. `stratum` and `contrast` take one name or a list."""
 
     def __init__(self, fit: "Fit") -> None:
         self._fit, self._views = fit, stratum_views(fit)
 
     def volcano(self, stratum: Any = None, contrast: Any = None, *, label: Labels = LABELS, fdr: float = FDR) -> Chart:
         """Evidence against fold change. `label` is how many top discoveries to name, or a list of genes."""
-        labels, fdr = self._labels(label), _rate(fdr)
+        labels, fdr = self._labels(label), rate(fdr)
         return self._by_contrast(
             stratum, contrast, lambda view, budget: [gene_charts.volcano(view.results, fdr, labels, budget)]
         )
@@ -202,35 +211,29 @@ class Plots:
         stratum: Any = None,
         contrast: Any = None,
         *,
-        label: Labels = LABELS,
+        label: Labels = 5,
         fdr: float = FDR,
         shrunk: bool = False,
     ) -> Chart:
         """Fold change against abundance."""
-        labels, fdr = self._labels(label), _rate(fdr)
+        labels, fdr = self._labels(label), rate(fdr)
         return self._by_contrast(
             stratum, contrast, lambda view, budget: [gene_charts.ma(view.results, fdr, labels, budget, shrunk)]
         )
 
     def p_values(self, stratum: Any = None, contrast: Any = None) -> Chart:
         """The histogram of p-values."""
-        return self._by_contrast(stratum, contrast, lambda view, _: [gene_charts.p_values(view.results)])
+        return self._by_contrast(stratum, contrast, lambda view, _: [view.p_values()])
 
     def dispersion(self, stratum: Any = None) -> Chart:
         """Each gene's own and final NB dispersion, and their trend, against abundance."""
-        return _facets(self._strata(stratum), stratum is not None, lambda view, budget: [view.dispersion(budget)])
+        return facets(self._strata(stratum), stratum is not None, lambda view, budget: [view.dispersion(budget)])
 
     def pca(self, stratum: Any = None, *, color: str | None = None, components: Sequence[int] = (1, 2)) -> Chart:
         """The samples on two principal components, coloured by a column of `fit.samples`."""
-        numbers = range(1, len(COMPONENTS) + 1)
-        if (
-            not isinstance(components, tuple | list)
-            or [type(n) for n in components if n in numbers] != [int, int]
-            or components[2:]
-        ):
-            raise PbframeError(f"components must be two of 1, 2 and 3, such as (1, 3), not {components!r}.")
+        check_components(components, len(COMPONENTS))
         colour = sample_colour(self._fit, color)
-        return _facets(
+        return facets(
             self._strata(stratum), stratum is not None, lambda view, _: [view.pca(colour, components)], tested=False
         )
 
@@ -241,7 +244,7 @@ class Plots:
             "qq": lambda view, _: [residual_charts.against_normal(view.residuals)],
             "fitted": lambda view, budget: [residual_charts.against_fitted(view.residuals, budget)],
         }
-        return _facets(self._strata(stratum), stratum is not None, kinds[_known("kind", [kind], list(kinds))[0]])
+        return facets(self._strata(stratum), stratum is not None, kinds[known("kind", [kind], list(kinds))[0]])
 
     def balance(self, stratum: Any = None, contrast: Any = None) -> Chart:
         """The samples of each compared group, by the levels of the formula's other factors."""
@@ -264,7 +267,7 @@ class Plots:
             strongest = _strongest_contrast(views, genes)
             views = [view for view in views if view.label == strongest]
             notes.append(f"Of {len(labels):,} contrasts, this has the smallest p-value. Choose another with contrast=.")
-        return _facets(
+        return facets(
             views, stratum is not None, lambda view, _: [view.gene(one, x) for one in genes], tested=False, notes=notes
         )
 
@@ -291,14 +294,14 @@ class Plots:
         wanted = asked if isinstance(asked, list) else [asked]
         if any(isinstance(one, Mapping) and set(one) != set(keys) for one in wanted):
             raise PbframeError(f"A stratum given as a dict needs exactly the keys {', '.join(keys)}.")
-        names = [_stratum_name(tuple(one[key] for key in keys) if isinstance(one, Mapping) else one) for one in wanted]
+        names = [stratum_name(tuple(one[key] for key in keys) if isinstance(one, Mapping) else one) for one in wanted]
         views = {view.name: view for view in self._views}
-        return [views[name] for name in _known("stratum", names, list(views))]
+        return [views[name] for name in known("stratum", names, list(views))]
 
     def _contrasts(self, stratum: Any, asked: Any) -> list[ContrastView]:
         labels = [view.label for view in self._views[0].contrasts]
-        wanted = labels if asked is None else [getattr(one, "label", one) for one in _listed(asked)]
-        places = [labels.index(label) for label in _known("contrast", wanted, labels)]
+        wanted = labels if asked is None else [getattr(one, "label", one) for one in listed(asked)]
+        places = [labels.index(label) for label in known("contrast", wanted, labels)]
         return [view.contrasts[place] for view in self._strata(stratum) for place in places]
 
     def _by_contrast(
@@ -307,25 +310,19 @@ class Plots:
         named = (stratum is not None or len(self._views) == 1) and (
             contrast is not None or len(self._views[0].contrasts) == 1
         )
-        return _facets(self._contrasts(stratum, contrast), named, draw, tested)
+        return facets(self._contrasts(stratum, contrast), named, draw, tested)
 
     def _genes(self, asked: Any) -> list[str]:
-        return _known("gene", _listed(asked), self._views[0].own.gene_names.to_list())
+        return known("gene", listed(asked), self._views[0].own.gene_names.to_list())
 
     def _labels(self, label: Any) -> Labels:
         if isinstance(label, int | np.integer):
             return int(label)
-        return self._genes(label) if label is not None and _listed(label) else 0
+        return self._genes(label) if label is not None and listed(label) else 0
 
 
 def stratum_views(fit: "Fit") -> list[StratumView]:
     return [StratumView(fit, place) for place in range(len(fit._strata))]
-
-
-def most_discoveries(views: Sequence[View], most: int) -> list[View]:
-    """In their own order."""
-    best = sorted(views, key=lambda view: (-view.discoveries, bool(view.untested)))[:most]
-    return sorted(best, key=views.index)
 
 
 def named_summary(views: Sequence[ContrastView]) -> pl.DataFrame:
@@ -345,7 +342,7 @@ def heatmap(views: Sequence[ContrastView], genes: Sequence[str] | None = None) -
         chosen = best.sort("rank", maintain_order=True)["gene"].unique(maintain_order=True).head(HEATMAP_GENES)
         genes = best.filter(pl.col("gene").is_in(chosen.to_list()))["gene"].unique(maintain_order=True).to_list()
         notes.append("The genes are those with the smallest p-values in each column.")
-    places = [drawn[0].stratum.own.gene_names.index_of(gene) for gene in genes]
+    places = [drawn[0].stratum.gene_place(gene) for gene in genes]
     cells = pl.concat(view.rows.select(pl.all().gather(places), name=pl.lit(view.name)) for view in drawn)
     figure = overview_charts.fold_changes(cells, FDR)
     return replace(figure, notes=[*figure.notes, *notes])
@@ -361,34 +358,8 @@ def sample_colour(fit: "Fit", name: str | None = None) -> pl.Series:
     return sample_charts.as_colour(next(filter(sample_charts.fits_palette, columns)))
 
 
-def _facets(
-    views: Sequence[View],
-    named: bool,
-    draw: Callable[[View, Budget], list[Figure]],
-    tested: bool = True,
-    notes: Sequence[str] = (),
-) -> Chart:
-    """A panel for each view. Unless the user `named` them all, only those with the most discoveries."""
-    usable, notes = [view for view in views if not (tested and view.untested)], list(notes)
-    if not usable:
-        raise PbframeError(f"There is nothing to draw for {views[0].name or 'this fit'}. {views[0].untested}")
-    if len(usable) < len(views):
-        notes.append(f"Not tested, so not drawn: {listing(view.name for view in views if view.untested)}.")
-    drawn = usable if named else most_discoveries(usable, MOST_PANELS)
-    if len(drawn) < len(usable):
-        notes.append(
-            f"Of {len(usable):,} panels, the {len(drawn)} with the most discoveries are drawn. Name others to see them."
-        )
-    figures = [figure.within(view.name) for view in drawn for figure in draw(view, Budget(MOST_POINTS // len(drawn)))]
-    if not figures:
-        raise PbframeError(
-            f"This plot does not apply to {listing(view.name for view in drawn)}. Choose another contrast."
-        )
-    return side_by_side(figures, notes)
-
-
 def _strongest_contrast(views: Sequence[ContrastView], genes: Sequence[str]) -> str:
-    places = [views[0].stratum.own.gene_names.index_of(gene) for gene in genes]
+    places = [views[0].stratum.gene_place(gene) for gene in genes]
     return min(views, key=lambda view: min(view.rows["p_value"].gather(places).fill_null(2))).label
 
 
@@ -399,31 +370,8 @@ def _outcome(result: Mapping[str, Any]) -> str:
     return f"{change}p_adj = {result['p_adj']:.2g}."
 
 
-def _stratum_name(key: Any) -> str:
-    return " / ".join(map(str, key if isinstance(key, tuple) else (key,)))
-
-
-def _listed(asked: Any) -> list[Any]:
-    return list(asked) if isinstance(asked, list | tuple | pl.Series | np.ndarray) else [asked]
-
-
-def _known(kind: str, asked: Sequence[Any], known: Sequence[str]) -> list[str]:
-    if not asked:
-        raise PbframeError(f"The list is empty. Name at least one {kind}.")
-    for name in asked:
-        if not isinstance(name, str) or name not in known:
-            raise unknown(kind, name, known)
-    return list(dict.fromkeys(asked))
-
-
 def _column(fit: "Fit", name: str) -> pl.Series:
-    column = fit.samples[_known("sample column", [name], fit.samples.columns)[0]]
+    column = fit.samples[known("sample column", [name], fit.samples.columns)[0]]
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration):
         raise PbframeError(f"{name} holds {column.dtype}, which cannot be drawn. Choose a column of text or numbers.")
     return column
-
-
-def _rate(fdr: Any) -> float:
-    if not isinstance(fdr, Real) or not 0 < float(fdr) < 1:
-        raise PbframeError(f"fdr must be a number between 0 and 1, such as 0.05, not {fdr!r}.")
-    return float(fdr)

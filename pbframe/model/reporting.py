@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +16,6 @@ from pbframe.model.plots import (
     ContrastView,
     StratumView,
     heatmap,
-    most_discoveries,
     named_summary,
     sample_colour,
     stratum_views,
@@ -25,13 +23,15 @@ from pbframe.model.plots import (
 from pbframe.report import gene_charts, overview_charts, residual_charts
 from pbframe.report.figure import Figure
 from pbframe.report.page import MOST_ROWS, ContrastSection, Report, StratumSection, Table, render
+from pbframe.report.panels import most_discoveries
 from pbframe.report.thinning import Budget
 from pbframe.report.vega import vega_script
+from pbframe.report.writing import write_whole
 
 if TYPE_CHECKING:
     from pbframe.model.fit import Fit
 
-MOST_STRATA, MOST_CONTRASTS = 40, 40  # drawn; the tables hold all of them
+MOST_STRATA, MOST_CONTRASTS, CONTRASTS_IN_A_STRATUM = 40, 60, 30  # drawn; the tables hold all of them
 POINTS_IN_ALL, POINTS_IN_A_CHART = 90_000, 10_000
 GENES_BY_SAMPLE, SAMPLE_POINTS_IN_ALL = 4, 20_000
 TOP_GENES = 2_000  # of one contrast
@@ -45,11 +45,7 @@ def write_report(fit: "Fit", path: str | PathLike[str]) -> Path:
         raise PbframeError(f"{target} is a folder. Name the report's file, such as {target / 'report.html'}.")
     html = render(_report(fit), vega_script())
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=target.parent, prefix=".pbframe-") as folder:
-            draft = Path(folder, "report.html")
-            draft.write_text(html, encoding="utf-8")
-            draft.replace(target)
+        write_whole(target, html)
     except OSError as error:
         raise PbframeError(f"Cannot write {target}: {error.strerror}. Choose a place that you can write to.") from error
     return target
@@ -69,7 +65,7 @@ def _report(fit: "Fit") -> Report:
         design=_design(fit),
         dropped=_dropped(fit, strata),
         strata_note=(
-            f"Of {len(strata):,} strata, the {len(drawn)} with the most discoveries are drawn. fit.plot draws any other."
+            f"Of {len(strata):,} strata, the {len(drawn)} with the most discoveries are drawn. fit.plot draws any."
             if len(drawn) < len(strata)
             else ""
         ),
@@ -81,7 +77,7 @@ def _report(fit: "Fit") -> Report:
 
 
 def _discoveries(number: int) -> str:
-    return f"{number:,} {'discovery' if number == 1 else 'discoveries'}"
+    return {0: "no discoveries", 1: "1 discovery"}.get(number, f"{number:,} discoveries")
 
 
 def _verdict(fit: "Fit", contrasts: Sequence[ContrastView]) -> str:
@@ -89,9 +85,11 @@ def _verdict(fit: "Fit", contrasts: Sequence[ContrastView]) -> str:
     if not tested:
         return "No gene could be tested. The notices say why."
     among = f"in {sum(view.discoveries > 0 for view in tested):,} of {counted(len(tested), 'tested comparison')}"
+    if not found:
+        among = f"in any of {len(tested):,} tested comparisons"
     if len(tested) == 1:
         among = f"among {counted(tested[0].tested, 'tested gene')}"
-    sentences = [f"{_discoveries(found)} at a {FDR:.0%} false discovery rate, {among}."]
+    sentences = [f"{_discoveries(found).capitalize()} at a {FDR:.0%} false discovery rate, {among}."]
     if len(tested) > 1 and found:
         overall = int((fit._results["p_adj_global"] < FDR).sum())
         sentences.append(f"Adjusting over all comparisons at once gives {overall:,}.")
@@ -116,7 +114,7 @@ def _facts(fit: "Fit") -> dict[str, str]:
 
 
 def _overview(contrasts: Sequence[ContrastView]) -> list[Figure]:
-    if len(contrasts) == 1:
+    if len(contrasts) == 1 or not any(view.discoveries for view in contrasts):
         return []
     summary = named_summary(contrasts)
     ranked = [overview_charts.ranking(summary)] if overview_charts.MOST_BARS < len(contrasts) <= MOST_ROWS else []
@@ -155,7 +153,7 @@ def _dropped(fit: "Fit", strata: Sequence[StratumView]) -> list[Table]:
 
 
 def _sections(fit: "Fit", strata: Sequence[StratumView]) -> list[StratumSection]:
-    each = max(1, MOST_CONTRASTS // len(strata))
+    each = min(CONTRASTS_IN_A_STRATUM, MOST_CONTRASTS // len(strata))
     chosen = [
         sorted((view for view in stratum.contrasts if view.tested), key=lambda view: -view.discoveries)[:each]
         for stratum in strata
@@ -182,7 +180,7 @@ def _remarks(stratum: StratumView, drawn: Sequence[ContrastView]) -> list[str]:
     remarks = []
     if rest := [view for view in stratum.contrasts if view.tested and view not in drawn]:
         remarks.append(
-            f"Of {len(drawn) + len(rest):,} tested contrasts, the {len(drawn)} with the most discoveries can be drawn "
+            f"Of {len(drawn) + len(rest):,} tested contrasts, the {len(drawn)} with the most discoveries are drawn "
             f"here. The other {len(rest):,}, with {_discoveries(sum(view.discoveries for view in rest))} in all, are "
             "only in the tables; fit.plot draws any of them."
         )
@@ -201,7 +199,7 @@ def _model_figures(stratum: StratumView, budget: Budget) -> list[Figure]:
 def _contrast_section(view: ContrastView, budget: Budget, sample_points: int) -> ContrastSection:
     results = view.results
     ma = [] if view.verdict.question.joint else [gene_charts.ma(results, FDR, 0, budget)]
-    figures = [gene_charts.volcano(results, FDR, LABELS, budget), *ma, gene_charts.p_values(results)]
+    figures = [gene_charts.volcano(results, FDR, LABELS, budget), *ma, view.p_values()]
     genes = results["gene"].head(min(GENES_BY_SAMPLE, sample_points // len(view.members[0])))
     return ContrastSection(
         view.label,
@@ -233,8 +231,8 @@ def _top_genes(fit: "Fit", contrasts: Sequence[ContrastView]) -> Table:
     held = "every discovery" if listed == found else f"{listed:,} of the {found:,} discoveries"
     note = f"The genes with the smallest p-values in each comparison{f', including {held}' * bool(found)}."
     top = top.drop(name for name in numbers if not top[name].count())
-    return Table("", top, f"{note} The results table has every gene. Click a heading to sort.")
+    return Table("", top, f"{note} fit.results has every gene.")
 
 
 def _listed(view: ContrastView, most: int) -> int:
-    return min(view.tested, most, max(view.discoveries, most // 4, 1))
+    return min(view.tested, most, max(view.discoveries, most // 2, 1))

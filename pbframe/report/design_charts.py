@@ -1,5 +1,6 @@
 """Charts of how a contrast's groups differ in the other variables. `groups` names the group of each sample."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import altair as alt
@@ -7,7 +8,7 @@ import polars as pl
 
 from pbframe.report.figure import Chart, Figure, Template
 from pbframe.report.sample_charts import as_text
-from pbframe.report.style import BLUE, SKY, WIDTH, tooltips
+from pbframe.report.style import BLUE, SKY, WIDTH, group_axis, label_angle, tooltips
 
 MOST_LEVELS, MOST_GROUPS, MOST_MARKS = 16, 12, 200
 
@@ -19,36 +20,40 @@ def _first_groups(frame: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
 
 
 def balance(groups: pl.Series, factors: Sequence[pl.Series]) -> Figure:
-    parts, notes = [_crossed(groups, pl.repeat("All samples", len(groups), eager=True))], []
+    rows, notes = _crossed(groups, ["All samples"] * len(groups)), []
     for factor in factors:
-        levels = f"{factor.name} = " + as_text(factor)
-        if (count := levels.n_unique()) > MOST_LEVELS:
+        if (count := factor.n_unique()) > MOST_LEVELS:
             notes.append(f"Of {count:,} levels of {factor.name}, the {MOST_LEVELS} least balanced are drawn.")
-        parts.append(_crossed(groups, levels))
-    data, left_out = _first_groups(pl.concat(parts))
+        rows += _crossed(groups, [f"{factor.name} = {level}" for level in as_text(factor)])
+    data, left_out = _first_groups(pl.DataFrame(rows, ["level", "group", "samples", "share"], orient="row"))
     notes = ["Samples in each group, shaded by their share of it.", *notes, *left_out]
-    return Figure("Design balance", Template(_balance_chart), data, notes)
+    return Figure("Design balance", Template(_balance_chart, (groups.name, label_angle(data["group"]))), data, notes)
 
 
-def _crossed(groups: pl.Series, levels: pl.Series) -> pl.DataFrame:
-    pairs = pl.DataFrame({"level": levels, "group": groups})
-    grid = pairs[["level"]].unique().join(pairs[["group"]].unique(maintain_order=True).with_row_index(), how="cross")
-    cells = grid.join(pairs.group_by("level", "group").len("samples"), on=["level", "group"], how="left")
-    cells = cells.fill_null(0).with_columns(share=pl.col("samples") / pl.col("samples").sum().over("group"))
-    imbalance = (pl.col("share").max() - pl.col("share").min()).over("level")
-    worst = cells.sort(-imbalance, "level")["level"].unique(maintain_order=True).head(MOST_LEVELS)
-    return cells.filter(pl.col("level").is_in(worst.to_list())).sort("level", "index").drop("index")
+def _crossed(groups: pl.Series, levels: Sequence[str]) -> list[tuple[str, str, int, float]]:
+    sizes, cells = Counter(groups), Counter(zip(levels, groups, strict=True))
+
+    def imbalance(level: str) -> float:
+        shares = [cells[level, group] / size for group, size in sizes.items()]
+        return max(shares) - min(shares)
+
+    worst = sorted(set(levels), key=lambda level: (-imbalance(level), level))[:MOST_LEVELS]
+    return [
+        (level, group, cells[level, group], cells[level, group] / size)
+        for level in sorted(worst)
+        for group, size in sizes.items()
+    ]
 
 
-def _balance_chart() -> Chart:
+def _balance_chart(variable: str, angle: int | None) -> Chart:
     base = alt.Chart().encode(
-        x=alt.X("group:N", title=None, sort=None, axis=alt.Axis(labelAngle=-25, labelLimit=150)),
+        x=alt.X("group:N", title=variable or None, sort=None, axis=group_axis(angle)),
         y=alt.Y("level:N", title=None, sort=None, axis=alt.Axis(labelLimit=150)),
         tooltip=tooltips("group", "level", samples=",", share=".0%"),
     )
     shade = alt.Color("share:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=["white", SKY], interpolate="rgb"))
     cells = base.mark_rect(stroke="white").encode(color=shade)
-    return alt.layer(cells, base.mark_text().encode(text="samples:Q")).properties(width=260, height=alt.Step(20))
+    return alt.layer(cells, base.mark_text().encode(text="samples:Q")).properties(width=WIDTH - 70, height=alt.Step(20))
 
 
 def overlap(groups: pl.Series, samples: pl.Series, covariate: pl.Series, share: float) -> Figure:
@@ -71,4 +76,4 @@ def _overlap_chart() -> Chart:
     points = base.mark_circle(color=BLUE, size=40).encode(
         x=alt.X("value:Q", title=None), tooltip=tooltips("sample", value=".4~g")
     )
-    return alt.layer(reach, points).properties(width=WIDTH - 80, height=alt.Step(32))
+    return alt.layer(reach, points).properties(width=WIDTH - 30, height=alt.Step(32))

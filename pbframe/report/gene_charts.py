@@ -8,8 +8,8 @@ import polars as pl
 
 from pbframe.errors import counted
 from pbframe.report.figure import Chart, Figure, Template
-from pbframe.report.labels import label_layer, label_sides
-from pbframe.report.style import BLUE, GREEN, GREY, INK, ORANGE, VERMILION, colours, guide, tooltips
+from pbframe.report.labels import label_layer, label_places
+from pbframe.report.style import BLUE, GREEN, GREY, INK, ORANGE, PADDING, VERMILION, colours, guide, tooltips
 from pbframe.report.thinning import Budget
 
 CALLS = {"up": VERMILION, "down": BLUE, "changed": GREEN, "influential": INK, "not significant": GREY}
@@ -52,8 +52,8 @@ def _gene_scatter(
     if "evidence" in axes and (zeros := int((results["p_value"] == 0).sum())):
         notes.append(f"The top row holds {counted(zeros, 'p-value')} of 0.")
     points, thinned = budget.thin(points)
-    sides = label_sides(points, "gene", points["pinned"].arg_true().to_list(), insist=not isinstance(labels, int))
-    data = points.select("gene", "x", "y", "p_adj", "call", pl.col("zero_group").cast(pl.Int8), sides)
+    places = label_places(points, "gene", points["pinned"].arg_true().to_list(), insist=not isinstance(labels, int))
+    data = points.select("gene", "x", "y", "p_adj", "call", pl.col("zero_group").cast(pl.Int8), places)
     # Later points cover earlier ones, so the strongest come last.
     return Figure(title, Template(_scatter_chart, (*axes, joint)), data.reverse(), [*notes, *thinned])
 
@@ -87,12 +87,12 @@ def _points(results: pl.DataFrame, axes: tuple[str, str], fdr: float, labels: La
 
 def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
     base = alt.Chart().encode(
-        x=alt.X("x:Q", title=AXES[x], scale=alt.Scale(zero=x == "log2_fc", nice=False, padding=12)),
-        y=alt.Y("y:Q", title=AXES[y], scale=alt.Scale(nice=False, padding=8)),
+        x=alt.X("x:Q", title=AXES[x], scale=alt.Scale(zero=x == "log2_fc", nice=False, padding=PADDING)),
+        y=alt.Y("y:Q", title=AXES[y], scale=alt.Scale(nice=False, padding=PADDING)),
     )
     absent = ("up", "down") if joint else ("changed",)
-    shape = alt.expr("datum.zero_group ? 'triangle' : 'circle'")
-    points = base.mark_point(filled=True, size=20, opacity=0.7, shape=shape).encode(
+    shape, size = alt.expr("datum.zero_group ? 'triangle' : 'circle'"), alt.expr("datum.zero_group ? 50 : 20")
+    points = base.mark_point(filled=True, size=size, opacity=0.7, shape=shape).encode(
         color=colours("call", {call: colour for call, colour in CALLS.items() if call not in absent}),
         tooltip=[
             *tooltips("gene", "call", p_adj=".2~e"),
@@ -104,10 +104,12 @@ def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
     return alt.layer(points, *no_change, label_layer(base, "gene"))
 
 
-def p_values(results: pl.DataFrame) -> Figure:
+def p_values(results: pl.DataFrame, robust: bool) -> Figure:
     counts, edges = np.histogram(results["p_value"].to_numpy(), HISTOGRAM_BINS, (0, 1))
     data = pl.DataFrame({"low": edges[:-1], "high": edges[1:], "genes": counts})
     notes = ["With no effect the bars follow the dashed line. Real effects add a peak at the left."]
+    if robust and counts[-1] > 1.2 * counts.mean():
+        notes.append("robust_ql gives 1 to a gene whose sign turns when residuals are clipped.")
     return Figure("P-values", Template(_histogram_chart), data.with_columns(even=counts.mean()), notes)
 
 
@@ -141,7 +143,12 @@ def _dispersion_chart() -> Chart:
         .transform_filter("isValid(datum.dispersion)")
         .encode(
             x=alt.X("x:Q", title=AXES["mean_log2_cpm"], scale=alt.Scale(zero=False)),
-            y=alt.Y("dispersion:Q", title="NB dispersion", scale=alt.Scale(type="log"), axis=alt.Axis(format="~g")),
+            y=alt.Y(
+                "dispersion:Q",
+                title="NB dispersion",
+                scale=alt.Scale(type="log"),
+                axis=alt.Axis(format="~g", values=[10.0**power for power in range(-4, 5)]),
+            ),
             color=colours("estimate", {"own": GREY, "final": BLUE, "trend": ORANGE}),
         )
     )

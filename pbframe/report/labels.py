@@ -7,37 +7,48 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from pbframe.report.style import HEIGHT, INK, WIDTH
+from pbframe.report.style import HEIGHT, INK, PADDING, WIDTH
 from pbframe.report.thinning import unit_range
 
-LETTER_WIDTH, LINE_HEIGHT, GAP = 7.5, 12, 6  # pixels
-LEFT, RIGHT = -1, 1
+LETTER_WIDTH, LINE_HEIGHT, GAP = 7, 10, 5  # pixels
+# A name's place beside its point, as (side, lift), best first. Code 0 is for no name.
+PLACES = dict(enumerate([(1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)], start=1))
+
+Box = tuple[float, float, float]  # left, right and the height of its middle
 
 
-def label_sides(points: pl.DataFrame, field: str, rows: Sequence[int], insist: bool = False) -> pl.Series:
-    """The side of its point on which each row is named, or 0. Earlier rows choose first."""
-    across, up = unit_range(points["x"]) * WIDTH, unit_range(points["y"]) * HEIGHT
-    sides = np.zeros(points.height, dtype=np.int8)
+def label_places(points: pl.DataFrame, field: str, rows: Sequence[int], insist: bool = False) -> pl.Series:
+    """A code of `PLACES` for each point. Earlier `rows` choose first; one with no room is named only if we `insist`."""
+    codes = np.zeros(points.height, dtype=np.int8)
+    across, up = (
+        PADDING + unit_range(points[axis]) * (size - 2 * PADDING) for axis, size in (("x", WIDTH), ("y", HEIGHT))
+    )
     taken = [(across[row] - 2, across[row] + 2, up[row]) for row in rows]
     for row in rows:
-        x, y, length = across[row], up[row], LETTER_WIDTH * len(points[field][row])
-        boxes = {RIGHT: (x + GAP, x + GAP + length, y), LEFT: (x - GAP - length, x - GAP, y)}
-        inside = [side for side, (start, end, _) in boxes.items() if start > -2 * GAP and end < WIDTH + 8 * GAP]
-        free = [side for side in inside if not any(_collide(boxes[side], other) for other in taken)]
-        if free or insist:
-            sides[row] = side = (free or inside or [RIGHT])[0]
-            taken.append(boxes[side])
-    return pl.Series("label_side", sides)
+        boxes = {code: _box(across[row], up[row], points[field][row], *place) for code, place in PLACES.items()}
+        inside = [code for code, (left, right, _) in boxes.items() if left > 0 and right < WIDTH + 4 * GAP]
+        free = (code for code in inside if not any(_collide(boxes[code], other) for other in taken))
+        if code := next(free, insist and (inside or [1])[0]):
+            codes[row] = code
+            taken.append(boxes[code])
+    return pl.Series("label_place", codes)
 
 
-def _collide(one: tuple[float, float, float], other: tuple[float, float, float]) -> bool:
+def _box(x: float, y: float, text: str, side: int, lift: int) -> Box:
+    near, far = x + side * GAP, x + side * (GAP + LETTER_WIDTH * len(text))
+    return min(near, far), max(near, far), y + lift * GAP
+
+
+def _collide(one: Box, other: Box) -> bool:
     return one[0] < other[1] and other[0] < one[1] and abs(one[2] - other[2]) < LINE_HEIGHT
 
 
 def label_layer(base: Any, field: str) -> Any:
-    text = base.transform_filter("datum.label_side != 0").mark_text(
-        align=alt.expr("datum.label_side > 0 ? 'left' : 'right'"),
-        dx=alt.expr(f"datum.label_side * {GAP}"),
+    side, lift = (f"{[0, *values]}[datum.label_place]" for values in zip(*PLACES.values(), strict=True))
+    text = base.transform_filter("datum.label_place > 0").mark_text(
+        align=alt.expr(f"{side} > 0 ? 'left' : 'right'"),
+        dx=alt.expr(f"{side} * {GAP}"),
+        dy=alt.expr(f"{lift} * -{GAP}"),
         fontSize=10,
         color=INK,
     )

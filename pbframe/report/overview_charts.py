@@ -7,7 +7,7 @@ from pbframe.report.figure import Chart, Figure, Template
 from pbframe.report.gene_charts import CALLS
 from pbframe.report.style import BLUE, GREEN, INK, VERMILION, WIDTH, colours, tooltips
 
-MOST_BARS = 30
+MOST_BARS, SHORTEST_AXIS = 30, 10
 
 
 def hits(summary: pl.DataFrame, fdr: float) -> Figure:
@@ -30,19 +30,19 @@ def hits(summary: pl.DataFrame, fdr: float) -> Figure:
         changed=pl.col("n_discoveries") - pl.col("n_up") - pl.col("n_down"),
     )
     calls = ("up", "down", *["changed"] * bool(bars["changed"].sum()))
-    return Figure("Discoveries", Template(_hits_chart, calls), bars, notes)
+    return Figure("Discoveries", Template(_hits_chart, (max([SHORTEST_AXIS, *bars["total"]]), calls)), bars, notes)
 
 
-def _hits_chart(*calls: str) -> Chart:
+def _hits_chart(most: int, calls: tuple[str, ...]) -> Chart:
     base = alt.Chart().encode(y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=170)))
     bars = base.transform_fold(list(calls), as_=["call", "genes"]).mark_bar()
     bars = bars.encode(
-        x=alt.X("genes:Q", title="Genes", axis=alt.Axis(tickMinStep=1, format=",d"), scale=alt.Scale(domainMin=0)),
+        x=alt.X("genes:Q", title="Genes", axis=alt.Axis(tickMinStep=1, format=",d"), scale=alt.Scale(domain=[0, most])),
         color=colours("call", {call: CALLS[call] for call in calls}),
         tooltip=tooltips("name", "call", genes=",", tested=","),
     )
     totals = base.mark_text(align="left", dx=4, color=INK).encode(x="total:Q", text="text:N")
-    return alt.layer(bars, totals).properties(width=WIDTH - 100, height=alt.Step(16))
+    return alt.layer(bars, totals).properties(width=WIDTH - 70, height=alt.Step(15))
 
 
 def ranking(summary: pl.DataFrame) -> Figure:
@@ -66,19 +66,21 @@ def fold_changes(results: pl.DataFrame, fdr: float) -> Figure:
     """`results` has rows of `fit.results` in the order to draw, with the `name` of their stratum and contrast."""
     cells = results.select("name", "gene", "log2_fc", "log2_fc_shrunk", "p_adj", discovery=pl.col("p_adj") < fdr)
     notes = ["A dot marks a discovery. A grey cell has no estimate."]
-    return Figure("Fold changes", Template(_heatmap_chart), cells, notes)
+    # A scale that reaches at least twofold keeps trifles pale.
+    limit = max([1, *cells["log2_fc_shrunk"].drop_nulls().abs()])
+    return Figure("Fold changes", Template(_heatmap_chart, (limit,)), cells, notes)
 
 
-def _heatmap_chart() -> Chart:
+def _heatmap_chart(limit: float) -> Chart:
     base = alt.Chart().encode(
         x=alt.X("name:N", title=None, sort=None, axis=alt.Axis(labelAngle=-45, labelLimit=170)),
         y=alt.Y("gene:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)),
         tooltip=tooltips("gene", "name", log2_fc=".2f", p_adj=".2~e"),
     )
-    scale = alt.Scale(range=[BLUE, "white", VERMILION], domainMid=0, interpolate="rgb")
+    scale = alt.Scale(range=[BLUE, "white", VERMILION], domain=[-limit, 0, limit], interpolate="rgb")
     cells = base.transform_filter("isValid(datum.log2_fc_shrunk)").mark_rect(stroke="white")
     return alt.layer(
         base.mark_rect(color="#DDDDDD", stroke="white"),
         cells.encode(color=alt.Color("log2_fc_shrunk:Q", title="Shrunk log2 fold change", scale=scale)),
         base.transform_filter("datum.discovery").mark_circle(color=INK, size=14, opacity=1),
-    ).properties(width=alt.Step(20), height=alt.Step(15))
+    ).properties(width=alt.Step(15), height=alt.Step(14))

@@ -1,5 +1,6 @@
 """The report as one HTML file. Charts and tables travel as data, and the browser draws those in view."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,6 @@ import polars as pl
 from pbframe.report.figure import Figure, Template, joined
 from pbframe.report.style import CONFIG
 
-DIGITS = 4
 MOST_ROWS = 10_000
 
 
@@ -84,20 +84,21 @@ def _columns(frame: pl.DataFrame) -> list[dict[str, Any]]:
 
 def _values(column: pl.Series) -> dict[str, Any]:
     if column.dtype.is_float():
-        return {"values": _rounded(column).to_list()}
+        return {"values": [_rounded(number) for number in column.to_list()]}
     if column.dtype.is_integer() or column.dtype == pl.Boolean:
         return {"values": column.to_list()}
-    text = column.cast(pl.String)
-    if 2 * text.n_unique() > len(text):
-        return {"values": text.to_list()}
-    return {"levels": text.drop_nulls().unique().sort().to_list(), "values": (text.rank("dense") - 1).to_list()}
+    texts = [value if value is None else str(value) for value in column.to_list()]
+    codes = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+    if 2 * len(codes) > len(texts):
+        return {"values": texts}
+    return {"levels": list(codes), "values": [codes[text] for text in texts]}
 
 
-def _rounded(column: pl.Series) -> pl.Series:
+def _rounded(number: float | None) -> float | None:
     """Short in JSON, which has no infinity. Large numbers, such as years and library sizes, keep their units."""
-    number = pl.first().cast(pl.Float64)
-    short = pl.when(number.abs() >= 100).then(number.round(2)).otherwise(number.round_sig_figs(DIGITS))
-    return column.to_frame("number").select(pl.when(number.is_finite()).then(short)).to_series()
+    if number is None or not math.isfinite(number):
+        return None
+    return round(number, 2) if abs(number) >= 100 else float(f"{number:.4g}")
 
 
 def render(report: Report, vega: str) -> str:

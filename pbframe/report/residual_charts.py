@@ -43,7 +43,7 @@ def _box_chart() -> Chart:
         coloured.mark_bar(size=8).encode(x="lower_quartile:Q", x2="upper_quartile:Q"),
         base.mark_tick(color="white", size=8, thickness=2, opacity=1).encode(x="median:Q"),
         guide(x=alt.datum(0)),
-    ).properties(width=WIDTH - 40, height=HEIGHT)
+    ).properties(width=WIDTH - 30, height=HEIGHT)
 
 
 def against_normal(residuals: pl.DataFrame) -> Figure:
@@ -71,7 +71,7 @@ def against_fitted(residuals: pl.DataFrame, budget: Budget) -> Figure:
 
 
 def _fitted_chart() -> Chart:
-    ticks = alt.Axis(values=[0, *(10**power for power in range(1, 10))], format="~s")
+    ticks = alt.Axis(values=[0, *(10**power for power in range(1, 10))], format=",d")
     points = alt.Chart().mark_circle(color=BLUE, size=10, opacity=0.4)
     points = points.encode(
         x=alt.X("fitted:Q", title="Fitted count", scale=alt.Scale(type="symlog", nice=False), axis=ticks),

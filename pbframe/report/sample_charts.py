@@ -1,15 +1,16 @@
 """Charts with a point for each sample."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import altair as alt
 import polars as pl
 
 from pbframe.report.figure import Chart, Figure, Template
-from pbframe.report.labels import label_layer, label_sides
-from pbframe.report.style import BLUE, GREY, INK, PALETTE, VERMILION, tooltips
+from pbframe.report.labels import label_layer, label_places
+from pbframe.report.style import BLUE, GREY, INK, PALETTE, VERMILION, WIDTH, group_axis, label_angle, tooltips
 
-OUTLIERS_NAMED = 10
+OUTLIERS_NAMED, OTHER = 10, "(other)"
 JITTER = 0.2  # of the width of a group
 
 
@@ -26,19 +27,15 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def as_colour(column: pl.Series) -> pl.Series:
-    """Numbers, or no more levels than there are colours."""
+    """Numbers, or an Enum of no more levels than there are colours. A level has one colour in every stratum."""
     if is_continuous(column):
         return column.cast(pl.Float64).fill_nan(None)
-    text = as_text(column)
-    if fits_palette(column):
-        return text
-    sizes = text.alias("level").value_counts().sort("count", "level", descending=[True, False])
-    common = pl.col(pl.String).is_in(sizes["level"].head(len(PALETTE) - 1).to_list())
-    return (
-        text.to_frame("level")
-        .select(pl.when(common).then("level").otherwise(pl.lit("(other)")))["level"]
-        .alias(column.name)
-    )
+    text, levels = as_text(column), as_text(column.unique().sort(nulls_last=True)).to_list()
+    if not fits_palette(column):
+        sizes = Counter(text)
+        levels = [*sorted(levels, key=lambda level: -sizes[level])[: len(PALETTE) - 1], OTHER]
+        text = pl.Series(column.name, [level if level in levels else OTHER for level in text])
+    return text.cast(pl.Enum(list(dict.fromkeys(levels))))
 
 
 def pca(samples: pl.DataFrame, colour: pl.Series, components: Sequence[int], shares: Sequence[float | None]) -> Figure:
@@ -47,16 +44,17 @@ def pca(samples: pl.DataFrame, colour: pl.Series, components: Sequence[int], sha
     outliers = points["outlier"].arg_true().to_list()
     one, other = (f"PC{number} holds {share or 0:.0%}" for number, share in zip(components, shares, strict=True))
     notes = [f"{one} and {other} of the variance.", *["Triangles are outliers by their residuals."] * bool(outliers)]
-    template = Template(_pca_chart, (*components, colour.name, colour.dtype.is_float()))
-    sides = label_sides(points, "sample", outliers[:OUTLIERS_NAMED])
-    return Figure("Principal components", template, points.with_columns(sides), notes)
+    levels = tuple(colour.dtype.categories) if isinstance(colour.dtype, pl.Enum) else ()
+    template = Template(_pca_chart, (*components, colour.name, levels))
+    places = label_places(points, "sample", outliers[:OUTLIERS_NAMED])
+    return Figure("Principal components", template, points.with_columns(places), notes)
 
 
-def _pca_chart(x: int, y: int, colour: str, continuous: bool) -> Chart:
+def _pca_chart(x: int, y: int, colour: str, levels: tuple[str, ...]) -> Chart:
     base = alt.Chart().encode(x=alt.X("x:Q", title=f"PC{x}"), y=alt.Y("y:Q", title=f"PC{y}"))
     shape = alt.expr("datum.outlier ? 'triangle' : 'circle'")
-    points = base.mark_point(filled=True, size=60, opacity=0.8, shape=shape).encode(
-        color=alt.Color(f"colour:{'Q' if continuous else 'N'}", title=colour),
+    points = base.mark_point(filled=True, size=alt.expr("datum.outlier ? 140 : 60"), opacity=0.8, shape=shape).encode(
+        color=(alt.Color("colour:N").scale(domain=list(levels)) if levels else alt.Color("colour:Q")).title(colour),
         tooltip=tooltips("sample", "colour", library_size=",.0f"),
     )
     return alt.layer(points, label_layer(base, "sample"))
@@ -68,28 +66,30 @@ def expression(gene: str, samples: pl.DataFrame, x: pl.Series) -> Figure:
     points = samples.with_columns(
         x=x.cast(pl.Float64).fill_nan(None) if continuous else as_text(x), y=(pl.col("cpm") + 1).log(2)
     )
-    # A unit keeps its place in every group, so that the lines of pairs stay parallel.
-    place = pl.col("unit").rank("dense")
-    points = points.with_columns(shift=JITTER * (2 * (place - 0.5) / place.max() - 1)).drop("cpm")
     paired = points.select("unit", "x").unique()["unit"].is_duplicated().any()
+    # A paired unit keeps its place in every group, so that the lines stay parallel.
+    place = pl.col("unit").rank("dense")
+    shift = JITTER * (2 * (place - 0.5) / place.max() - 1)
+    points = points.with_columns(shift=shift if paired else shift.over("x")).drop("cpm")
     notes = ["Lines join the samples of one unit."] * paired + ["Red marks an outlier sample."] * points[
         "outlier"
     ].any()
-    return Figure("Expression", Template(_expression_chart, (x.name, continuous, paired)), points, notes, gene)
+    template = Template(_expression_chart, (x.name, continuous, paired, 0 if continuous else label_angle(points["x"])))
+    return Figure("Expression", template, points, notes, gene)
 
 
-def _expression_chart(x: str, continuous: bool, paired: bool) -> Chart:
+def _expression_chart(x: str, continuous: bool, paired: bool, angle: int | None) -> Chart:
     base = alt.Chart().encode(y=alt.Y("y:Q", title="log2(CPM + 1)", scale=alt.Scale(zero=False)))
     if continuous:
         base = base.encode(x=alt.X("x:Q", title=x, scale=alt.Scale(zero=False)))
     else:
         base = base.encode(
-            x=alt.X("x:N", title=x or None, sort=None, axis=alt.Axis(labelAngle=-25, labelLimit=150)),
+            x=alt.X("x:N", title=x or None, sort=None, axis=group_axis(angle)),
             xOffset=alt.XOffset("shift:Q", scale=alt.Scale(domain=[-0.5, 0.5])),
         )
     points = base.mark_circle(size=50, opacity=0.8, stroke=INK, strokeWidth=0.3).encode(
         color=alt.when("datum.outlier").then(alt.value(VERMILION)).otherwise(alt.value(BLUE)),
-        tooltip=tooltips("sample", "unit", count=",~f"),
+        tooltip=[*tooltips("sample", "unit", count=",~f"), alt.Tooltip("x:N", title="at")],
     )
     lines = [base.mark_line(color=GREY, strokeWidth=1).encode(detail="unit:N")] * paired
-    return alt.layer(*lines, points).properties(width=220, height=180)
+    return alt.layer(*lines, points).properties(width=WIDTH - 40, height=180)

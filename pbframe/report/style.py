@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import altair as alt
+import polars as pl
 
-WIDTH, HEIGHT = 380, 280
+WIDTH, HEIGHT, PADDING = 290, 260, 10  # pixels
+LETTERS_ACROSS, MOST_NAMES_ACROSS = 36, 24
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 INK, GREY = "#222222", "#AAAAAA"
 PALETTE = [BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INK, GREY]
@@ -15,7 +17,14 @@ CONFIG: dict[str, Any] = {
     "view": {"continuousWidth": WIDTH, "continuousHeight": HEIGHT, "stroke": None},
     "axis": {"gridColor": "#EEEEEE", "titleFontWeight": "normal", "titleFontSize": 12, "labelLimit": 220},
     "axisQuantitative": {"tickCount": 6},
-    "legend": {"orient": "bottom", "titleFontWeight": "normal", "labelFontSize": 11, "columns": 4, "symbolOpacity": 1},
+    "legend": {
+        "orient": "bottom",
+        "titleFontWeight": "normal",
+        "labelFontSize": 11,
+        "columns": 4,
+        "columnPadding": 6,
+        "symbolOpacity": 1,
+    },
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": WIDTH},
     "title": {"anchor": "start", "subtitleColor": "#555555", "subtitleFontSize": 11, "offset": 10},
     "range": {"category": PALETTE, "ramp": {"scheme": "viridis"}},
@@ -32,6 +41,18 @@ def tooltips(*texts: str, **numbers: str) -> list[alt.Tooltip]:
         *(alt.Tooltip(f"{name}:N") for name in texts),
         *(alt.Tooltip(f"{name}:Q", format=form) for name, form in numbers.items()),
     ]
+
+
+def group_axis(angle: int | None) -> alt.Axis:
+    return alt.Axis(labels=False, ticks=False) if angle is None else alt.Axis(labelAngle=angle, labelLimit=130)
+
+
+def label_angle(names: pl.Series) -> int | None:
+    """None where no angle would make so many names legible; tooltips still give them."""
+    distinct = names.unique().to_list()
+    if len(distinct) > MOST_NAMES_ACROSS:
+        return None
+    return -45 if len(distinct) * (max(map(len, distinct)) + 1) > LETTERS_ACROSS else 0
 
 
 def guide(**position: Any) -> Any:

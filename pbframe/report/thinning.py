@@ -19,7 +19,9 @@ class Budget:
             return points, []
         called, pinned = (_flag(points, name) for name in ("discovery", "pinned"))
         room = (
-            points.height if self.keeps_discoveries else max(DISCOVERY_SHARE * self.points, self.points - sum(~called))
+            points.height
+            if self.keeps_discoveries
+            else max(DISCOVERY_SHARE * self.points, self.points - (~called).sum())
         )
         kept = pinned | _sparsest(points, called, int(room))
         kept |= _sparsest(points, ~called, int(max(self.points - kept.sum(), (1 - DISCOVERY_SHARE) * self.points)))

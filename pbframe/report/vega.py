@@ -1,10 +1,21 @@
 """The JavaScript that draws charts in the page."""
 
-from functools import cache
+from contextlib import suppress
+from pathlib import Path
+
+import vl_convert
+
+from pbframe.report.writing import write_whole
+
+CACHE = Path(__file__).parent / "__pycache__"
 
 
-@cache
 def vega_script() -> str:
-    import vl_convert
-
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    """Bundling takes a second, so the result is kept beside the bytecode, as the compiled kernels are."""
+    kept = CACHE / f"vega-{vl_convert.__version__}.js"  # type: ignore[attr-defined]
+    if kept.is_file():
+        return kept.read_text(encoding="utf-8")
+    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    with suppress(OSError):  # a read-only installation bundles in each process
+        write_whole(kept, script)
+    return script

@@ -3,7 +3,7 @@ const payload = JSON.parse(document.getElementById("payload").textContent);
 const MOST_SVG_ROWS = 500;
 
 function rowsOf(columns) {
-  const decoded = columns.map(({ levels, values }) => (levels ? values.map((code) => levels[code] ?? null) : values));
+  const decoded = columns.map(({ levels, values }) => (levels ? values.map((code) => levels[code]) : values));
   return decoded[0].map((_, row) => decoded.map((values) => values[row]));
 }
 
@@ -21,6 +21,7 @@ async function drawChart(holder) {
     renderer: values.length > MOST_SVG_ROWS ? "canvas" : "svg",
     actions: { export: true, source: false, compiled: false, editor: false },
     scaleFactor: 2,
+    logLevel: 1, // errors only: Vega warns of every empty layer, such as one with no names
   });
   holder.dataset.drawn = "";
 }
@@ -92,8 +93,9 @@ for (const picker of document.querySelectorAll(".picker")) {
   picker.onchange = () => {
     const contrasts = picker.closest(".stratum").querySelectorAll(".contrast");
     contrasts.forEach((contrast, at) => (contrast.hidden = at !== picker.selectedIndex));
+    drawChartsInView();
   };
 }
 document.querySelectorAll(".table").forEach(drawTable);
-for (const event of ["scroll", "resize", "toggle", "change"]) addEventListener(event, drawChartsInView, true);
+for (const event of ["scroll", "resize", "toggle"]) addEventListener(event, drawChartsInView, true);
 drawChartsInView();

@@ -1,0 +1,57 @@
+"""Choose which strata and contrasts get a panel, and tell the reader which did not."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+from pbframe.errors import PbframeError, listing
+from pbframe.report.figure import Chart, Figure, side_by_side
+from pbframe.report.thinning import Budget
+
+MOST_PANELS, MOST_POINTS = 12, 30_000
+
+
+class Panel(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def discoveries(self) -> int: ...
+
+    @property
+    def untested(self) -> str:
+        """Why it has no result; empty if it has one."""
+
+
+View = TypeVar("View", bound=Panel)
+
+
+def most_discoveries(views: Sequence[View], most: int) -> list[View]:
+    """In their own order."""
+    best = sorted(views, key=lambda view: (-view.discoveries, bool(view.untested)))[:most]
+    return sorted(best, key=views.index)
+
+
+def facets(
+    views: Sequence[View],
+    named: bool,
+    draw: Callable[[View, Budget], list[Figure]],
+    tested: bool = True,
+    notes: Sequence[str] = (),
+) -> Chart:
+    """A panel for each view. Unless the user `named` them all, only those with the most discoveries."""
+    usable, notes = [view for view in views if not (tested and view.untested)], list(notes)
+    if not usable:
+        raise PbframeError(f"There is nothing to draw for {views[0].name or 'this fit'}. {views[0].untested}")
+    if len(usable) < len(views):
+        notes.append(f"Not tested, so not drawn: {listing(view.name for view in views if view.untested)}.")
+    drawn = usable if named else most_discoveries(usable, MOST_PANELS)
+    if len(drawn) < len(usable):
+        notes.append(
+            f"Of {len(usable):,} panels, the {len(drawn)} with the most discoveries are drawn. Name others to see them."
+        )
+    figures = [figure.within(view.name) for view in drawn for figure in draw(view, Budget(MOST_POINTS // len(drawn)))]
+    if not figures:
+        raise PbframeError(
+            f"This plot does not apply to {listing(view.name for view in drawn)}. Choose another contrast."
+        )
+    return side_by_side(figures, notes)
