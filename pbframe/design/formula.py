@@ -185,6 +185,7 @@ def _term_bound(tokens: Iterator[Factor | str], text: str, depth: int) -> float:
     """At least as many terms as the tokens expand to, up to the bracket that closes them."""
     if depth > DEEPEST_BRACKETS:
         raise PbframeError(f"The formula {excerpt(text)} nests past the limit of {DEEPEST_BRACKETS} brackets.")
+    # Each operand counts one more than its terms, so that a * b, the largest way to combine them, is a product.
     total, product, operand = 0.0, 1.0, 1.0
     for token in tokens:
         if token == ")":

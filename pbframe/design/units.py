@@ -38,10 +38,19 @@ def is_donor_like(name: str) -> bool:
     return bool(DONOR_WORDS.intersection(found)) and TRAIT_WORDS.isdisjoint(found)
 
 
-def names_donors(name: str) -> bool:
-    """Whether it surely does, like PatientID, so that it can be taken for the unit and for a factor."""
-    found = [word for word in words(name) if word not in ID_WORDS]
-    return is_donor_like(name) and found[-1] in DONOR_WORDS
+def is_donor_id(name: str) -> bool:
+    """Whether even numbers under this name are labels: PatientID, but not pct_mouse."""
+    return is_donor_like(name) and (DONOR_WORDS | ID_WORDS).issuperset(words(name))
+
+
+def _is_modelled_donor(table: SampleTable, formula: Formula, name: str) -> bool:
+    """study_subject_id as a factor names donors; patient_response is a group of them."""
+    factors = [
+        factor for factor in formula.factors if factor.expression.is_column and name in factor.expression.columns
+    ]
+    labels = is_donor_id(name) or not table.frame[name].dtype.is_numeric()
+    last = [word for word in words(name) if word not in ID_WORDS][-1]
+    return last in DONOR_WORDS and any(labels or factor.categorical for factor in factors)
 
 
 def repeating_donor_columns(table: SampleTable) -> list[str]:
@@ -53,13 +62,13 @@ def repeating_donor_columns(table: SampleTable) -> list[str]:
 def _may_hold_donors(column: pl.Series) -> bool:
     if not is_donor_like(column.name) or column.dtype == pl.Boolean or column.dtype.is_nested():
         return False
-    return names_donors(column.name) or not column.dtype.is_float()
+    return is_donor_id(column.name) or not column.dtype.is_float()
 
 
 def choose_unit(table: SampleTable, formula: Formula, repeating: Sequence[str]) -> str:
     if formula.group:
         return formula.group
-    if modelled := [name for name in repeating if name in formula.variables and names_donors(name)]:
+    if modelled := [name for name in repeating if _is_modelled_donor(table, formula, name)]:
         return modelled[0]
     keys = table.sample_keys
     donors = keys if len(keys) == 1 else [key for key in keys if is_donor_like(key)]

@@ -87,10 +87,9 @@ class Check:
     def matrix(self) -> pl.DataFrame:
         """The model matrix, with a row for each row of the pseudobulk's `samples`."""
         matrix = self._plan.matrix
-        columns = zip(
-            matrix.names, np.ascontiguousarray(side_by_side(matrix.blocks, matrix.encoded, matrix.size).T), strict=True
-        )
-        return beside(*(pl.Series(name, values).to_frame() for name, values in columns))
+        values = side_by_side(matrix.blocks, matrix.encoded, matrix.size)
+        columns = zip(matrix.names, np.ascontiguousarray(values.T), strict=True)
+        return beside(*(pl.Series(name, column).to_frame() for name, column in columns))
 
     def _keyed(self, stratum: Stratum, frame: pl.DataFrame) -> pl.DataFrame:
         return keyed(self._plan.table, int(stratum.rows[0]), frame)

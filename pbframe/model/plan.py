@@ -20,7 +20,7 @@ from pbframe.design.units import (
     Units,
     choose_unit,
     has_fixed_term,
-    names_donors,
+    is_donor_id,
     repeating_donor_columns,
     suspected_units,
     unmodelled_repeats,
@@ -66,7 +66,7 @@ class Plan:
         repeating = repeating_donor_columns(table)
         units = Units.of(table, spec.unit or choose_unit(table, spec.model, repeating))
         suspects = [] if spec.unit else [suspected_units(table, name) for name in repeating if name != units.name]
-        ids = [units.name, *filter(names_donors, repeating)]
+        ids = [units.name, *filter(is_donor_id, spec.model.variables)]
         matrix = ModelMatrix(spec.model, table, ids)
         notices = question_bare_columns(spec.model, matrix.values, units.codes, ids)
         if spec.model.group not in (None, units.name):
@@ -97,12 +97,7 @@ class Plan:
         questions = self.resolver.questions(contrast)
         verdicts = [[stratum.judge(question) for question in questions] for stratum in self.strata]
         if not any(verdict.ok for row in verdicts for verdict in row):
-            reasons = list(dict.fromkeys(verdict.reason for row in verdicts for verdict in row))
-            if len(reasons) > REASONS_SHOWN:
-                reasons[REASONS_SHOWN:] = [
-                    f"{counted(len(reasons) - REASONS_SHOWN, 'other case')} cannot be tested either."
-                ]
-            raise PbframeError("\n".join(reasons))
+            raise _nothing_to_test([verdict for row in verdicts for verdict in row], self.table.stratum_keys)
         return verdicts
 
     @cached_property
@@ -114,6 +109,15 @@ class Plan:
             notices += untested_notices(stratum, verdicts)
             notices += stratum_notices(stratum, verdicts)
         return notices
+
+
+def _nothing_to_test(verdicts: list[Verdict], stratum_keys: tuple[str, ...]) -> PbframeError:
+    reasons = list(dict.fromkeys(verdict.reason for verdict in verdicts))
+    if len(reasons) > REASONS_SHOWN:
+        reasons[REASONS_SHOWN:] = [f"{counted(len(reasons) - REASONS_SHOWN, 'other case')} cannot be tested either."]
+    if keys := listing(key for key in stratum_keys if any(key in verdict.question.variables for verdict in verdicts)):
+        reasons.insert(0, f"Each {keys} is fitted on its own. To compare them, move {keys} from `by` to `sample`.")
+    return PbframeError("\n".join(reasons))
 
 
 def untested_notices(stratum: Stratum, verdicts: list[Verdict]) -> list[Notice]:

@@ -66,6 +66,10 @@ def test_a_group_missing_from_one_stratum():
     assert 'no sample with condition = treated in cell_type = "B"' in report.contrasts["reason"][0]
 
 
+def test_strata_cannot_be_compared():
+    assert "move condition from `by` to `sample`" in refusal("~ condition", bulk_of(12, by="condition"))
+
+
 @pytest.mark.parametrize("lost", ["b0", "b2"])
 def test_a_stratum_without_one_batch_or_sex(lost):
     table = crossed_table().filter((pl.col("site") != "site0") | (pl.col("batch") != lost))

@@ -86,6 +86,21 @@ def test_a_trait_of_the_donor_stays_a_number(name):
     assert (report.unit, report.matrix.width) == ("sample", 3)
 
 
+def test_a_number_that_mentions_mice_stays_a_number():
+    report = check("~ condition + pct_mouse", bulk_of(8, pct_mouse=[0.0, 0.0, 1.5, 2.0, 7.0, 0.5, 3.0, 4.0]))
+    assert (report.unit, report.matrix.width) == ("sample", 3)
+
+
+def test_donor_numbers_are_no_slope_even_where_none_repeats():
+    assert "donor and condition cannot be separated" in refusal("~ donor + condition", bulk_of(20, donor=range(20)))
+
+
+def test_a_longer_donor_name_is_the_unit_once_it_is_a_factor():
+    bulk = bulk_of(40, study_subject_id=np.arange(40) // 2)
+    assert "add study_subject_id as a factor" in refusal("~ study_subject_id + condition", bulk)
+    assert check("~ C(study_subject_id) + condition", bulk).unit == "study_subject_id"
+
+
 def test_a_donor_like_group_is_not_taken_for_the_unit():
     report = check("~ patient_response", bulk_of(8, patient_response=["yes", "no"] * 4), pb.term("patient_response"))
     assert (report.unit, statuses(report)) == ("sample", ["ok"])
