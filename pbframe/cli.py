@@ -1,0 +1,84 @@
+"""The `pbframe` command. Each subcommand imports what it needs, so that `--help` stays quick."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pbframe import __version__
+from pbframe.errors import PbframeError
+
+USER_ERROR, INTERRUPTED, CLOSED_PIPE, TERMINATED = 2, 130, 141, 143
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Unwinding removes the unfinished output of a run that a job scheduler ends.
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
+    try:
+        print(options.command(options), flush=True)
+    except PbframeError as error:
+        print(f"pbframe: error: {error}", file=sys.stderr)
+        return USER_ERROR
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        # Python would report the closed pipe again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return CLOSED_PIPE
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _run(options: argparse.Namespace) -> str:
+    from pbframe.specfile.run import run_to_folder
+
+    folder = options.out or Path(f"{options.spec.stem}_results")
+    fit = run_to_folder(options.spec, folder, options.format, options.scheduler)
+    return f"{fit!r}\n\nWrote results.{options.format}, the other tables and report.html to {folder}"
+
+
+def _check(options: argparse.Namespace) -> str:
+    from pbframe.specfile.run import check
+
+    return repr(check(options.spec))
+
+
+def _init(options: argparse.Namespace) -> str:
+    from pbframe.specfile.template import starter_spec
+
+    return starter_spec(options.data, options.metadata, options.encoding)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="pbframe",
+        description="Pseudobulk differential expression for single-cell RNA-seq.",
+        epilog="To begin: pbframe init DATA > spec.toml, edit the spec, then pbframe run spec.toml",
+    )
+    parser.add_argument("--version", action="version", version=f"pbframe {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(name: str, command: object, purpose: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        subparser.set_defaults(command=command)
+        return subparser
+
+    run = add("run", _run, "Fit a spec file, and write its tables and report.")
+    check = add("check", _check, "Check a spec file's design from the metadata alone.")
+    init = add("init", _init, "Print a commented spec for a data file.")
+    for subparser in (run, check):
+        subparser.add_argument("spec", metavar="SPEC", type=Path, help="a TOML spec file")
+    run.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: <spec name>_results)")
+    run.add_argument("--format", choices=("parquet", "xlsx", "csv"), default="parquet", help="default: parquet")
+    run.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers do the work")
+    init.add_argument("data", metavar="DATA", type=Path, help="cell-level or sample-level counts")
+    init.add_argument("metadata", metavar="METADATA", type=Path, nargs="?", help="a table of its cells or samples")
+    init.add_argument("--encoding", metavar="NAME", help="that of text files, if not UTF-8")
+    return parser

@@ -1,0 +1,81 @@
+"""A valid spec file, and the Python calls that it stands for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+from pydantic import ValidationError
+
+from pbframe.data.cells import Cells, scan_cells
+from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.data.read import read_pseudobulk
+from pbframe.errors import PbframeError
+from pbframe.io.files import PathLike, existing, is_path, reading
+from pbframe.model.spec import DesignSpec
+from pbframe.model.spec_toml import LONGEST_SPEC, read_document
+from pbframe.specfile.faults import faulty_spec
+from pbframe.specfile.schema import CellSpec, SampleSpec, parameters
+from pbframe.specfile.sql import expression
+
+Data = TypeVar("Data", Cells, Pseudobulk)
+
+
+@dataclass(frozen=True)
+class SpecFile:
+    tables: Any  # a CellSpec or a SampleSpec
+
+    @classmethod
+    def read(cls, path: PathLike) -> "SpecFile":
+        if not is_path(path):
+            raise PbframeError(f"A spec file is given by its path, not as a {type(path).__name__}.")
+        found = existing(path)
+        remedy = "A spec file is TOML text. Save it with the encoding UTF-8, or make one with `pbframe init DATA`."
+        with reading(path, remedy), found.open(encoding="utf-8") as file:
+            text = file.read(LONGEST_SPEC + 1)
+        return cls.parse(text, found.parent.resolve(), str(path))
+
+    @classmethod
+    def parse(cls, text: str, folder: Path, origin: str = "The spec") -> "SpecFile":
+        document = read_document(text, origin)
+        model = CellSpec if "cells" in document else SampleSpec
+        try:
+            return cls(model.model_validate(document, context=folder))
+        except ValidationError as error:
+            raise faulty_spec(error, model, origin) from None
+
+    @property
+    def design(self) -> DesignSpec:
+        return DesignSpec(**self.tables.design.model_dump(exclude_unset=True))
+
+    def pseudobulk(self) -> Pseudobulk:
+        table = self.tables.pseudobulk
+        if isinstance(self.tables, CellSpec):
+            cells = _with_verbs(_call(scan_cells, self.tables.cells), self.tables.cells)
+            bulk = _call(
+                cells.pseudobulk, table, agg={name: expression(sql) for name, sql in (table.agg or {}).items()}
+            )
+        else:
+            bulk = _call(read_pseudobulk, table)
+        bulk = _with_verbs(bulk, table)
+        return bulk.filter_genes(*map(expression, table.filter_genes)) if table.filter_genes else bulk
+
+    def resolved(self, bulk: Pseudobulk, design: DesignSpec, folder: Path) -> str:
+        """The text of a spec in `folder` that leaves nothing to a default."""
+        document = self.tables.model_dump(exclude_none=True, context=folder)
+        document["pseudobulk"] |= {"sample": list(bulk.sample_keys), "by": list(bulk.stratum_keys)}
+        document["design"] = design.to_dict()
+        return f"# The spec as it ran, with every default that applies.\n{tomli_w.dumps(document)}"
+
+
+def _call(call: Callable[..., Any], table: Any, **converted: Any) -> Any:
+    return call(**{parameter.name: getattr(table, parameter.name) for parameter in parameters(call)} | converted)
+
+
+def _with_verbs(data: Data, table: Any) -> Data:
+    for join in table.join or ():
+        data = _call(data.join, join)
+    for columns in table.with_columns or ():
+        data = data.with_columns(*(expression(sql).alias(name) for name, sql in columns.items()))
+    return data.filter(*map(expression, table.filter)) if table.filter else data

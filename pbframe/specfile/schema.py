@@ -1,0 +1,170 @@
+"""The keys of a spec file. Their names and defaults come from the signatures of the calls that they go to."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    WrapValidator,
+    create_model,
+)
+from pydantic.json_schema import GenerateJsonSchema
+
+from pbframe.data.cells import Cells, scan_cells
+from pbframe.data.read import read_pseudobulk
+from pbframe.design.contrast_text import as_contrasts
+from pbframe.design.formula import parse_formula
+from pbframe.errors import PbframeError
+from pbframe.model.spec import DesignSpec, Estimator
+from pbframe.model.spec_toml import SPEC_VERSION
+from pbframe.specfile.paths import as_written, locate
+from pbframe.specfile.sql import expression
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+
+
+def _described(shape: Any, description: str) -> Any:
+    """One fault for a value that fits no member of a union, in place of one for each member."""
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"It must be {description}, not {str(value)[:80]!r}.") from None
+
+    return Annotated[shape, WrapValidator(validate)]
+
+
+def _checked(shape: Any, check: Callable[[Any], object]) -> Any:
+    """The value stays as it is, and a `PbframeError` from `check` is listed with the other faults."""
+
+    def validate(value: Any) -> Any:
+        try:
+            check(value)
+        except PbframeError as error:
+            raise ValueError(str(error)) from None
+        return value
+
+    return Annotated[shape, AfterValidator(validate)]
+
+
+def _one_or_more(shape: Any) -> Any:
+    as_list = BeforeValidator(lambda value: value if isinstance(value, list) else [value], shape | list[shape])
+    return Annotated[list[shape], as_list]
+
+
+def _map_paths(change: Callable[[Any], Any], paths: Any) -> Any:
+    if isinstance(paths, dict):
+        return {name: change(path) for name, path in paths.items()}
+    return [change(path) for path in paths] if isinstance(paths, list) else change(paths)
+
+
+def _located(shape: Any) -> Any:
+    """Paths are read from, and written for, the folder that is given as pydantic's context."""
+
+    def validate(paths: Any, info: ValidationInfo) -> Any:
+        faults = []
+
+        def find(text: str) -> Path | None:
+            try:
+                return locate(text, Path(info.context or ""))
+            except PbframeError as error:
+                faults.append(str(error))
+                return None
+
+        found = _map_paths(find, paths)
+        if faults:
+            raise ValueError(" ".join(faults[:5]) + f" So for {len(faults) - 5:,} more." * (len(faults) > 5))
+        return found
+
+    write = PlainSerializer(lambda paths, info: _map_paths(lambda path: as_written(path, info.context), paths))
+    return Annotated[shape, AfterValidator(validate), write]
+
+
+_File = _located(str)
+_Names = _described(str | list[str], "a column's name or a list of names")
+_Sql = _checked(str, expression)
+_Contrast = _described(str | list[str] | dict[str, str | list[str]], "a contrast as text, or a list or table of them")
+
+# Where a signature takes frames or expressions, a spec file takes paths or text.
+_SHAPES: dict[str, Any] = {
+    "counts": _located(_described(str | list[str] | dict[str, str], "a path, or a list or table of paths")),
+    **dict.fromkeys(("cells", "samples", "table"), _File),
+    **dict.fromkeys(("sample", "by", "metadata"), _Names),
+    "on": _described(str | list[str] | dict[str, str], "a column's name, a list of names, or a table of pairs"),
+    "agg": dict[str, _Sql],  # type: ignore[valid-type]
+    "formula": _checked(str, parse_formula),
+    "contrast": _checked(_Contrast, as_contrasts),
+    "dispersion": _described(Estimator | float, f"a number or one of {', '.join(get_args(Estimator))}"),
+}
+
+
+def parameters(call: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [parameter for parameter in inspect.signature(call).parameters.values() if parameter.name != "self"]
+
+
+def _table(name: str, call: Callable[..., Any], **more: Any) -> type[Table]:
+    manual = inspect.getdoc(call) or ""
+    explained = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", manual, re.MULTILINE))
+    fields: dict[str, Any] = {}
+    for parameter in parameters(call):
+        default = ... if parameter.default is parameter.empty else parameter.default
+        shape = _SHAPES.get(parameter.name, str if parameter.annotation == str | None else parameter.annotation)
+        description = " ".join(explained.get(parameter.name, "").split()) or None
+        fields[parameter.name] = (shape, Field(default, description=description))
+    return create_model(name, __base__=Table, __doc__=manual.partition("\n")[0], **fields, **more)
+
+
+Join = _table("Join", Cells.join)
+_VERBS = {
+    "join": (_one_or_more(Join), None),
+    "with_columns": (_one_or_more(_SHAPES["agg"]), None),
+    "filter": (_one_or_more(_Sql), None),
+}
+ScannedCells = _table("ScannedCells", scan_cells, **_VERBS)
+SummedCells = _table("SummedCells", Cells.pseudobulk, **_VERBS, filter_genes=_VERBS["filter"])
+ReadSums = _table("ReadSums", read_pseudobulk, **_VERBS, filter_genes=_VERBS["filter"])
+Design = _table("Design", DesignSpec)
+
+
+def _document(name: str, **tables: type[Table]) -> type[Table]:
+    design = _checked(Design, lambda table: DesignSpec(**table.model_dump(exclude_unset=True)))
+    fields: dict[str, Any] = {"version": Literal[SPEC_VERSION], **tables, "design": design}
+    return create_model(name, __base__=Table, **{key: (shape, ...) for key, shape in fields.items()})
+
+
+CellSpec = _document("CellSpec", cells=ScannedCells, pseudobulk=SummedCells)
+SampleSpec = _document("SampleSpec", pseudobulk=ReadSums)
+
+
+class _WithoutNull(GenerateJsonSchema):
+    """TOML has no null, and an editor has no use for a title that repeats the key."""
+
+    def default_schema(self, schema: Any) -> Any:
+        return self.generate_inner(schema["schema"]) if schema["default"] is None else super().default_schema(schema)
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def json_schema() -> str:
+    schema = TypeAdapter(CellSpec | SampleSpec).json_schema(schema_generator=_WithoutNull)
+    return json.dumps({"$schema": _WithoutNull.schema_dialect, "title": "pbframe spec file", **schema}, indent=2)
+
+
+if __name__ == "__main__":
+    print(json_schema())
