@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pbframe.model.fit import Fit
 
 LABELS = 20
-RESIDUALS_DRAWN, FEWEST_RESIDUAL_GENES = 12_000, 100
+RESIDUALS_IN_A_STRATUM, RESIDUALS_IN_ALL, FEWEST_RESIDUAL_GENES = 12_000, 100_000, 100
 LEAST_SCALED_ROOM = 0.2  # of one minus the leverage; less would magnify a quantile residual's random part
 HEATMAP_GENES, HEATMAP_COLUMNS = 30, 30
 
@@ -100,7 +100,8 @@ class StratumView:
     def residuals(self) -> pl.DataFrame:
         """Of genes at even steps of abundance, scaled for the variance that fitting takes from them."""
         exposure, samples = self.own.exposure, self.samples[["sample", "outlier"]]
-        step = max(1, len(exposure.tested) // max(FEWEST_RESIDUAL_GENES, RESIDUALS_DRAWN // samples.height))
+        most = min(RESIDUALS_IN_A_STRATUM, RESIDUALS_IN_ALL // len(self.fit._strata))
+        step = max(1, len(exposure.tested) // max(FEWEST_RESIDUAL_GENES, most // samples.height))
         genes = self.own.tested_names.gather(np.argsort(exposure.abundance[exposure.tested])[::step])
         query = lazy_residuals([self.own]).filter(pl.col("gene").is_in(genes.to_list()))
         found = query.select("gene", "fitted", "quantile", "leverage").collect()
@@ -143,7 +144,7 @@ class ContrastView:
     @cached_property
     def results(self) -> pl.DataFrame:
         """The tested genes, strongest first."""
-        return self.rows.drop_nulls("p_value").sort("p_value", maintain_order=True)
+        return self.rows[gene_charts.COLUMNS].drop_nulls("p_value").sort("p_value", maintain_order=True)
 
     @cached_property
     def members(self) -> tuple[np.ndarray, pl.Series]:

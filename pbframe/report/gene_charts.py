@@ -1,4 +1,4 @@
-"""Charts with a point for each gene. `results` holds one contrast's tested rows of `fit.results`."""
+"""Charts with a point for each gene. `results` holds one contrast's tested rows of `fit.results`, strongest first."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from pbframe.report.labels import label_layer, label_places
 from pbframe.report.style import BLUE, GREEN, GREY, INK, ORANGE, PADDING, VERMILION, colours, guide, tooltips
 from pbframe.report.thinning import Budget
 
+COLUMNS = ["gene", "mean_log2_cpm", "log2_fc", "log2_fc_shrunk", "p_value", "p_adj", "status"]
 CALLS = {"up": VERMILION, "down": BLUE, "changed": GREEN, "influential": INK, "not significant": GREY}
 AXES = {
     "log2_fc": "log2 fold change",
@@ -69,19 +70,15 @@ def _points(results: pl.DataFrame, axes: tuple[str, str], fdr: float, labels: La
         .otherwise(pl.lit("not significant"))
     )  # fmt: skip
     pinned = called & (pl.int_range(pl.len()) < labels) if isinstance(labels, int) else pl.col("gene").is_in(labels)
-    return (
-        results.sort("p_value", maintain_order=True)
-        .with_columns(evidence=pl.min_horizontal(evidence, ceiling))
-        .select(
-            "gene",
-            "p_adj",
-            x=axes[0],
-            y=axes[1],
-            call=call.cast(pl.Enum(list(CALLS))),
-            zero_group=pl.col("status") == "zero_group",
-            discovery=called,
-            pinned=pinned,
-        )
+    return results.with_columns(evidence=pl.min_horizontal(evidence, ceiling)).select(
+        "gene",
+        "p_adj",
+        x=axes[0],
+        y=axes[1],
+        call=call.cast(pl.Enum(list(CALLS))),
+        zero_group=pl.col("status") == "zero_group",
+        discovery=called,
+        pinned=pinned,
     )
 
 
