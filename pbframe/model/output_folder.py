@@ -8,7 +8,6 @@ import json
 import os
 import platform
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -87,7 +86,7 @@ class OutputFolder:
                     target.replace(source)
             aside.rmdir()
             raise
-        shutil.rmtree(aside)
+        aside.rename(staging / _SET_ASIDE)  # to be removed with it
 
     def _replaceable(self, names: Iterable[str]) -> list[str]:
         """The previous output, record first. Raises if anything else has one of these names."""

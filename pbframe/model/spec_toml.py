@@ -12,6 +12,7 @@ LONGEST_SPEC = 1_000_000
 BACKSLASH_HINT = 'Write paths with forward slashes, as in "data/counts.csv": they work on Windows too.'
 
 _HINTS = {
+    "^```": "Remove the Markdown fences around the spec.",
     "[“”„‘’]": "It has curly quotes, as word processors make them. Retype them as \" or '.",
     "[\u00a0\u200b\u202f]": "It has a non-breaking or invisible space. Retype its spaces.",
     r"\\": f"Between double quotes, a backslash starts an escape. {BACKSLASH_HINT}",
@@ -31,7 +32,7 @@ def read_document(text: str, origin: str = "the spec") -> dict[str, Any]:
         raise _syntax_error(text, origin, error) from error
     version = document.get("version")
     if type(version) is not int or version < 1:
-        raise PbframeError(f"{origin} needs `version = {SPEC_VERSION}` at its top, above the first table.")
+        raise PbframeError(f"{origin} needs `version = {SPEC_VERSION}` at its top, unquoted and above the first table.")
     if version > SPEC_VERSION:
         raise PbframeError(
             f"{origin} has version = {version}, and this pbframe reads up to {SPEC_VERSION}. Upgrade pbframe."

@@ -46,6 +46,7 @@ def _connect(distributed: Any, address: str) -> Any:
     if not address.strip():
         raise PbframeError(f"The address of the Dask scheduler is empty. {remedy}")
     try:
+        distributed.comm.get_address_host_port(address)  # a Client with a malformed address hangs as it closes
         return distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise PbframeError(f"Cannot reach a Dask scheduler at {address}: {first_line(error)}. {remedy}") from error

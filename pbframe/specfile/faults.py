@@ -6,14 +6,13 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from pbframe.errors import PbframeError, counted, unknown
-from pbframe.specfile.schema import Design, Join, ReadSums, ScannedCells, SummedCells, Table
+from pbframe.specfile.schema import CellSpec, Design, Join, ReadSums, SampleSpec, ScannedCells, SummedCells, Table
 
 MOST_FAULTS = 30
 
 _EXPECTED = {
     "string_type": "text in quotes",
     "int_type": "a whole number",
-    "float_type": "a number",
     "bool_type": "true or false",
     "dict_type": "a table",
     "model_type": "a table",
@@ -59,6 +58,5 @@ def _unknown_key(key: str, table: type[Table]) -> str:
         return "This key is for summing cells. Remove it, or move cell-level counts to [cells]."
     if table is not Join and (homes := [name for name, home in _HOMES.items() if key in home.model_fields]):
         return f"This key belongs under {' or '.join(homes)}. Move it there."
-    return str(
-        unknown("key", key[:80], dict.fromkeys([*table.model_fields, *["cells"] * ("design" in table.model_fields)]))
-    )
+    known = CellSpec.model_fields if table is SampleSpec else table.model_fields
+    return str(unknown("key", key[:80], known))

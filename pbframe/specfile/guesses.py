@@ -49,12 +49,13 @@ def guesses(table: pl.DataFrame, sample: list[str], by: list[str], of_cells: boo
     candidates = [name for name in labels if name not in (replicate, *by)]
     for condition in _conditions(table, candidates, replicate, of_cells):
         keys = [name for name in sample if name not in by] or [replicate]
-        crossed = not _constant_within(table, condition, [replicate])
-        if of_cells and crossed:
+        crossed = table[[replicate, condition]].unique()[replicate].unique_counts() > 1
+        if of_cells and crossed.any():
             keys.append(condition)
         term, contrast = _term(table[condition]), _contrast(table[condition])
         repeats = table[list(dict.fromkeys([*keys, *by, replicate]))].unique()[[replicate, *by]].is_duplicated().any()
-        if repeats and crossed:
+        # A fixed term would use only the replicates that have several conditions, so most must.
+        if repeats and 2 * crossed.sum() > len(crossed):
             term = f"{_term(table[replicate])} + {term}"
         elif repeats:
             term = f"{term} + (1 | {quoted(replicate)})"

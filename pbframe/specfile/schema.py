@@ -111,6 +111,7 @@ _SHAPES: dict[str, Any] = {
     "contrast": _checked(_Contrast, as_contrasts),
     "dispersion": _described(Estimator | float, f"a number or one of {', '.join(get_args(Estimator))}"),
 }
+_SHAPES_BY_TYPE = {str | None: str, float: _described(int | float, "a number")}
 
 
 def parameters(call: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -123,7 +124,7 @@ def _table(name: str, call: Callable[..., Any], **more: Any) -> type[Table]:
     fields: dict[str, Any] = {}
     for parameter in parameters(call):
         default = ... if parameter.default is parameter.empty else parameter.default
-        shape = _SHAPES.get(parameter.name, str if parameter.annotation == str | None else parameter.annotation)
+        shape = _SHAPES.get(parameter.name) or _SHAPES_BY_TYPE.get(parameter.annotation, parameter.annotation)
         description = " ".join(explained.get(parameter.name, "").split()) or None
         fields[parameter.name] = (shape, Field(default, description=description))
     return create_model(name, __base__=Table, __doc__=manual.partition("\n")[0], **fields, **more)
@@ -143,8 +144,9 @@ Design = _table("Design", DesignSpec)
 
 def _document(name: str, **tables: type[Table]) -> type[Table]:
     design = _checked(Design, lambda table: DesignSpec(**table.model_dump(exclude_unset=True)))
-    fields: dict[str, Any] = {"version": Literal[SPEC_VERSION], **tables, "design": design}
-    return create_model(name, __base__=Table, **{key: (shape, ...) for key, shape in fields.items()})
+    shapes = {"version": Literal[SPEC_VERSION], **tables, "design": design}
+    fields: dict[str, Any] = {key: (shape, ...) for key, shape in shapes.items()}
+    return create_model(name, __base__=Table, **fields)
 
 
 CellSpec = _document("CellSpec", cells=ScannedCells, pseudobulk=SummedCells)
@@ -162,7 +164,8 @@ class _WithoutNull(GenerateJsonSchema):
 
 
 def json_schema() -> str:
-    schema = TypeAdapter(CellSpec | SampleSpec).json_schema(schema_generator=_WithoutNull)
+    either: Any = CellSpec | SampleSpec
+    schema = TypeAdapter(either).json_schema(schema_generator=_WithoutNull)
     return json.dumps({"$schema": _WithoutNull.schema_dialect, "title": "pbframe spec file", **schema}, indent=2)
 
 

@@ -50,7 +50,7 @@ def starter_spec(data: Path, metadata: Path | None = None, encoding: str | None 
             return text
     advice = "Replace the names in capitals with your own."
     if metadata is None:
-        advice += " If another table describes the cells or samples, run: pbframe init DATA METADATA"
+        advice += " Or run pbframe init DATA METADATA, with a table of the cells or samples."
     return _text(opened, description, *(failures[0] if failures else (blank, advice)))
 
 
