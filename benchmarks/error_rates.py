@@ -112,7 +112,7 @@ def designs() -> None:
 def power() -> None:
     rng, rows = np.random.default_rng(0), []
     for sizes, repeats in [
-        ((3, 3), 60),
+        ((3, 3), 100),
         ((5, 5), 20),
         ((10, 10), 10),
         ((30, 30), 5),

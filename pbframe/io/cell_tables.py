@@ -136,7 +136,9 @@ def _genes_are_rows(header: Table, request: TableRequest) -> bool:
     texts = (
         [column for column in request.described if column.dtype == pl.String] if request.described is not None else []
     )
-    return any(2 * column.is_in(header.names[1:]).sum() > min(len(column), len(header.names) - 1) for column in texts)
+    # One gene may happen to be named like a cell.
+    enough = max(min(len(texts[0]), len(header.names) - 1), 2) if texts else 0
+    return any(2 * column.is_in(header.names[1:]).sum() > enough for column in texts)
 
 
 def _wide_in_memory(table: Table, request: TableRequest, paths: tuple[Path, ...]) -> Source:

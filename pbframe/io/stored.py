@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import polars as pl
 from pbframe.errors import PbframeError
 from pbframe.io.counts import are_counts, require_room
 from pbframe.io.files import first_line, reading
+from pbframe.io.writing import drafted
 
 VERSION = 1
 _KEY = "pbframe.pseudobulk"
@@ -58,15 +58,10 @@ def write_stored(stored: Stored, path: Path) -> None:
         "dropped": _pack(stored.dropped),
     }
     rows = max(1, _VALUES_PER_ROW_GROUP // stored.genes.height)
-    temporary = path.parent / f".{path.name}.{uuid.uuid4().hex}"
+    frame = stored.samples.hstack([pl.Series(_COUNTS, stored.counts)])
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            frame = stored.samples.hstack([pl.Series(_COUNTS, stored.counts)])
-            frame.write_parquet(temporary, row_group_size=rows, metadata={_KEY: json.dumps(header)})
-            temporary.replace(path)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with drafted(path) as draft:
+            frame.write_parquet(draft, row_group_size=rows, metadata={_KEY: json.dumps(header)})
     except (OSError, pl.exceptions.PolarsError) as error:
         raise PbframeError(f"Cannot write {path}: {first_line(error)}. Choose a file that can be written.") from error
 

@@ -65,6 +65,6 @@ def stacked(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def notice_table(table: SampleTable, notices: Sequence[Notice]) -> pl.DataFrame:
     keys = plain(table.frame[list(table.stratum_keys)]).schema
-    schema = {**keys, "contrast": pl.String, "kind": pl.String, "message": pl.String}
+    schema: dict[str, Any] = {**keys, "contrast": pl.String, "kind": pl.String, "message": pl.String}
     rows = [(*map(notice.key.get, keys), notice.contrast, notice.kind, notice.message) for notice in notices]
     return pl.DataFrame(rows, schema, orient="row")

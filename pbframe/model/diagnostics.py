@@ -9,6 +9,7 @@ from pbframe.model.stratum_fit import StratumFit
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.components import leading_components
 from pbframe.numerics.residuals import Residuals
+from pbframe.numerics.sample_noise import sample_noise
 
 MOST_GENES, MOST_COUNTS = 5_000, 1_000_000  # abundant genes describe a sample well enough
 VARIABLE_GENES = 500
@@ -27,7 +28,7 @@ class Diagnosis:
     outlier: Flags
     genes: Ints  # the places, among the tested genes, of those that were used
     residuals: Residuals | None
-    standardised: Floats  # deviance residuals of unit variance
+    deletion_squares: Floats  # samples x those genes
 
     @classmethod
     def of(cls, fit: StratumFit) -> "Diagnosis":
@@ -35,25 +36,11 @@ class Diagnosis:
         order = np.argsort(-exposure.abundance[exposure.tested], kind="stable")
         genes = np.sort(order[: min(MOST_GENES, max(VARIABLE_GENES, MOST_COUNTS // samples))])
         scores, shares = _components(exposure.counts[:, genes], exposure.offset)
-        unknown = np.full(samples, np.nan)
-        if fit.count_model is None:
-            return cls(
-                fit,
-                scores,
-                shares,
-                unknown,
-                unknown,
-                np.zeros(samples, dtype=bool),
-                genes,
-                None,
-                np.empty((samples, 0)),
-            )
-        residuals = Residuals(fit.count_model.genes.of(genes))
-        standardised = residuals.deviance / np.sqrt(residuals.room)
-        scale = np.where(standardised.any(axis=1), np.sqrt(np.square(standardised).mean(axis=1)), np.nan)
+        residuals = Residuals(fit.count_model.genes.of(genes)) if fit.count_model else None
+        scale, deletion = sample_noise(residuals) if residuals else (np.full(samples, np.nan), np.empty((samples, 0)))
         score, outlier = _outliers(scale)
         return cls(
-            fit, scores, shares, scale, score, outlier & (len(genes) >= FEWEST_GENES), genes, residuals, standardised
+            fit, scores, shares, scale, score, outlier & (len(genes) >= FEWEST_GENES), genes, residuals, deletion
         )
 
 
@@ -72,7 +59,7 @@ def _outliers(scale: Floats) -> tuple[Floats, Flags]:
     if np.isnan(scale).all():
         return scale, np.zeros(len(scale), dtype=bool)
     excess = np.log(scale / np.nanmedian(scale))
-    # The lower half gives the spread, since an outlier also raises the residuals of its own group.
+    # The lower half gives the spread, since only the upper half holds outliers.
     spread = -1.4826 * np.median(excess[excess <= 0])
     score = excess / max(spread, LEAST_SPREAD)
     return score, (score > OUTLIER_SCORE) & (excess > np.log(OUTLIER_RATIO))

@@ -64,8 +64,8 @@ def _boundary(diagnosis: Diagnosis) -> Iterator[Finding]:
     estimated = fit.spec.dispersion in ("shrunk", "cox_reid", "mle", "moments") and fit.stratum.basis.residual_df > 1
     if estimated and len(at_zero) >= FEWEST_GENES and at_zero.mean() > BOUNDARY_SHARE:
         yield "dispersion_boundary", (
-            f"{at_zero.mean():.0%} of {len(at_zero):,} well-expressed genes have a dispersion of zero{fit.stratum.where}. "
-            "The samples vary no more than counting does: check that they are biological replicates."
+            f"{at_zero.mean():.0%} of {len(at_zero):,} well-expressed genes have a dispersion of zero"
+            f"{fit.stratum.where}. The samples vary no more than counting does: are they biological replicates?"
         )  # fmt: skip
 
 
@@ -85,21 +85,22 @@ def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
     fit, residuals = diagnosis.fit, diagnosis.residuals
     assert fit.count_model is not None and residuals is not None
     stratum, own, share = fit.stratum, residuals.genes.dispersion, 1 / residuals.observed.mean(axis=0)
-    # An extreme unit inflates its gene's dispersion, so it is judged by the typical one and by the other units.
-    squares = np.square(diagnosis.standardised) * (own + share) / (np.median(own) + share)
-    by_unit = level_sums(stratum.units, len(stratum.unit_sizes), squares) / stratum.unit_sizes[:, None]
+    by_unit = (
+        level_sums(stratum.units, len(stratum.unit_sizes), diagnosis.deletion_squares) / stratum.unit_sizes[:, None]
+    )
     if stratum.is_mixed:
-        effects = residuals.genes.coefficients.levels
-        by_unit = np.maximum(by_unit, np.square(effects) / np.median(1 / residuals.genes.level_precision + own + share))
-    rest = np.maximum(np.median(by_unit, axis=0), 1)
-    extreme = by_unit.max(axis=0) > EXTREME_RESIDUAL**2 * rest
+        # An extreme unit inflates its gene's variance, so it is judged by the typical one and by the other units.
+        typical = np.median(1 / residuals.genes.level_precision + own + share)
+        effects = np.square(residuals.genes.coefficients.levels) / typical
+        by_unit = np.maximum(by_unit, effects / np.maximum(np.median(effects, axis=0), 1))
+    extreme = by_unit.max(axis=0) > EXTREME_RESIDUAL**2
     leads = np.bincount(by_unit.argmax(axis=0)[extreme], minlength=1)
     if leads.max() >= max(10, 0.005 * len(extreme)) and leads.max() > DOMINANT_SHARE * leads.sum() and len(by_unit) > 3:
         units = stratum.all_units
         name = units.labels[units.codes[stratum.rows[stratum.units == leads.argmax()][0]]]
         yield "dominant_unit", (
-            f"{units.name} {name} is the extreme one in {leads.max():,} of the {leads.sum():,} abundant genes that have "
-            f"one{stratum.where}. See fit.influence() for the results without it."
+            f"{units.name} {name} is the extreme one in {leads.max():,} of the {leads.sum():,} abundant genes "
+            f"that have one{stratum.where}. See fit.influence() for the results without it."
         )  # fmt: skip
 
 
@@ -126,7 +127,8 @@ def _structure(diagnosis: Diagnosis) -> Iterator[Finding]:
     candidates = {c.name: found for c in frame if c.name not in modelled and (found := _candidate(c)) is not None}
     if not candidates:
         return
-    residuals = basis.residuals(diagnosis.standardised[:, :: max(1, len(diagnosis.genes) // VARIABLE_GENES)])
+    assert diagnosis.residuals is not None
+    residuals = basis.residuals(diagnosis.residuals.deviance[:, :: max(1, len(diagnosis.genes) // VARIABLE_GENES)])
     residuals /= np.sqrt(dot(residuals, residuals) * residuals.shape[1]) + 1e-300
     scores = leading_components(residuals, STRUCTURE_COMPONENTS)
     for name, columns in candidates.items():
@@ -136,8 +138,8 @@ def _structure(diagnosis: Diagnosis) -> Iterator[Finding]:
         count, share = directions.shape[1], np.square(directions.T @ residuals).sum()
         if 0 < count < df and share > STRUCTURE_RATIO * count / df and _beyond_chance(basis, directions, scores):
             yield "residual_structure", (
-                f"{name} is not in the formula, but explains {share:.0%} of the residual variance{stratum.where}, where "
-                f"chance gives {count / df:.0%}. Add it to the formula, unless the condition itself changes it."
+                f"{name} is not in the formula, but explains {share:.0%} of the residual variance{stratum.where}, "
+                f"where chance gives {count / df:.0%}. Add it to the formula, unless the condition changes it."
             )  # fmt: skip
 
 

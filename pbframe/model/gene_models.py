@@ -47,7 +47,7 @@ class GeneModel:
     columns: dict[str, Floats] = field(default_factory=dict)  # for `fit.genes`
     robust_spread: Spread | None = None
     table: MomentTable | None = None
-    residual_squares: Floats | None = None
+    background: Floats | None = None
     between: UnitSpread | None = None
     curve: voom.Curve | None = None
 
@@ -74,7 +74,7 @@ def _quasi(genes: Genes, abundance: Floats, robust: bool, executor: Executor | N
     genes = replace(genes, dispersion=np.full(genes.size, working))
     fit = quasi.QuasiFit(*genes.map(partial(quasi.fit_block, table, robust), executor, "Fitting genes"))
     smoother = Smoother(abundance)
-    moderated = moderate(fit.quasi_dispersion, fit.df, smoother)
+    moderated = moderate(fit.quasi_dispersion, fit.df, smoother, tiered=False)
     columns = {"working_dispersion": genes.dispersion, "quasi_dispersion": moderated.posterior}
     genes = replace(genes, coefficients=Coefficients(fit.levels, fit.dense))
     model = GeneModel(genes, fit.converged, fit.deviance, Spread.of(moderated.posterior, moderated.total_df), columns)
@@ -82,7 +82,7 @@ def _quasi(genes: Genes, abundance: Floats, robust: bool, executor: Executor | N
         return model
     clipped = moderate(fit.robust_spread[0], fit.robust_spread[1], smoother)
     spread = Spread.of(clipped.posterior, clipped.total_df)
-    return replace(model, robust_spread=spread, table=table, residual_squares=fit.robust_spread[2:])
+    return replace(model, robust_spread=spread, table=table, background=fit.robust_spread[2:])
 
 
 def _dispersion_block(estimator: str, genes: Genes) -> tuple[np.ndarray, ...]:
@@ -173,6 +173,6 @@ def _voom(genes: Genes, executor: Executor | None) -> GeneModel:
     curve = Smoother(log_count, voom.SPAN).resistant_curve(root_deviation)
     (variance,) = genes.map(partial(voom.variance_block, curve), executor, "Fitting genes")
     df = np.full(genes.size, float(len(genes.counts) - genes.design.columns))
-    moderated = moderate(variance, df, Smoother(np.zeros(genes.size)), robust=False)
+    moderated = moderate(variance, df, Smoother(np.zeros(genes.size)), robust=False, tiered=False)
     spread = Spread.of(moderated.posterior, moderated.total_df)
     return GeneModel(genes, np.ones(genes.size, dtype=bool), variance, spread, curve=curve)

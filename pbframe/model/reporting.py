@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.writing import write_whole
 from pbframe.model.columns import FDR, beside
 from pbframe.model.methods_text import methods_text
-from pbframe.model.plots import (
+from pbframe.model.views import (
     LABELS,
     ContrastView,
     StratumView,
@@ -26,7 +27,6 @@ from pbframe.report.page import MOST_ROWS, ContrastSection, Report, StratumSecti
 from pbframe.report.panels import most_discoveries
 from pbframe.report.thinning import Budget
 from pbframe.report.vega import vega_script
-from pbframe.report.writing import write_whole
 
 if TYPE_CHECKING:
     from pbframe.model.fit import Fit

@@ -2,22 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 
 from pbframe.design.strata import Stratum, Verdict
 from pbframe.model.gene_models import GeneModel, Spread
-from pbframe.numerics import voom
-from pbframe.numerics.arrays import Flags, Floats, gene_blocks, joined
+from pbframe.numerics import robust, voom
+from pbframe.numerics.arrays import Flags, Floats, joined
 from pbframe.numerics.comparison import Comparison, compare
 from pbframe.numerics.evidence import Evidence, NullFit, joint_wald_block, weigh
 from pbframe.numerics.genes import Estimates, estimate_block, unit_sensitivity_block
 from pbframe.numerics.layout import Combinations
 from pbframe.tasks import ordered_map, with_progress
 
+LIKELIHOOD_TESTS = ("robust_ql", "ql", "lrt")
 # The robust root may pass the likelihood's by this factor at most. It then falls to zero with the estimate.
 MOST_ROBUST_GAIN = 1.1
 
@@ -64,99 +65,88 @@ def test_contrasts(
     executor: Executor | None,
 ) -> Iterator[Tested]:
     """`values` are the null values at which to test, on the natural log scale."""
-    weights = [verdict.weights for verdict in verdicts if verdict.weights is not None]
-    found, df = estimates(model, Combinations.stack(weights), executor)
-    ends = np.cumsum([part.size for part in weights])
-    rows = [slice(end - part.size, end) for part, end in zip(weights, ends, strict=True)]
-    by_likelihood = test not in ("wald", "voom")
-    comparisons = [
-        _comparison(model, stratum, verdict)
-        if by_likelihood or verdict.question.joint or found.unbounded[row].any()
-        else None
-        for verdict, row in zip(verdicts, rows, strict=True)
-    ]
-    tasks = [
-        [_null_fit(test, model, comparison, value, found, row) for value in values]
-        if comparison and test != "voom"
-        else []
-        for comparison, row in zip(comparisons, rows, strict=True)
-    ]
-    if not by_likelihood:
-        tasks = [
-            [_only(task, found.unbounded[row].any(axis=0)) for task in own]
-            for own, row in zip(tasks, rows, strict=True)
-        ]
-    weighed = ordered_map(weigh, (block for own in tasks for task in own for block in task.blocks()), executor)
-    for verdict, row, comparison, own in with_progress(
-        zip(verdicts, rows, comparisons, tasks, strict=True), "Testing", len(rows)
-    ):
-        evidence = {
-            task.value: Evidence(*joined(islice(weighed, _block_count(task)))) for task in own if task.genes.size
-        }
-        estimate, variance = found.value[row.start], found.variance[row.start]
-        spread = Spread(model.spread.scale, df[row].min(axis=0))
-        tested = Tested(
-            verdict, estimate, np.sqrt(variance), found.unbounded[row].any(axis=0), model.converged,
-            comparison.df if comparison else 1, Statistics({}, spread.df),
-        )  # fmt: skip
-        if by_likelihood:
-            yield _from_likelihood(test, model, tested, evidence, spread)
+    found, df = estimates(
+        model, Combinations.stack([verdict.weights for verdict in verdicts if verdict.weights]), executor
+    )
+    contrasts, start = [], 0
+    for verdict in verdicts:
+        assert verdict.weights is not None
+        rows = slice(start, start := start + verdict.weights.size)
+        own = Estimates(*(part[rows] for part in found))
+        contrasts.append(_Contrast(test, model, stratum, verdict, own, df[rows].min(axis=0), values))
+    # One stream of tasks for all contrasts keeps the executor busy when each has only a block or two.
+    blocks = (block for contrast in contrasts for task in contrast.null_fits for block in task.blocks())
+    weighed = ordered_map(weigh, blocks, executor)
+    for contrast in with_progress(contrasts, "Testing contrasts", len(contrasts)):
+        evidence = {task.value: Evidence(*joined(islice(weighed, task.block_count))) for task in contrast.null_fits}
+        yield contrast.by_likelihood(evidence) if test in LIKELIHOOD_TESTS else contrast.by_wald(evidence, executor)
+
+
+@dataclass(frozen=True, eq=False)
+class _Contrast:
+    test: str
+    model: GeneModel
+    stratum: Stratum
+    verdict: Verdict
+    found: Estimates
+    df: Floats
+    values: list[float]
+
+    @cached_property
+    def unbounded(self) -> Flags:
+        return np.logical_or.reduce(self.found.unbounded)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        question, weights, design = self.verdict.question, self.verdict.weights, self.model.genes.design
+        assert question.raw is not None and weights is not None
+        comparison = compare(self.stratum.basis.design, weights, not (question.raw.dense.any() or question.joint))
+        return comparison.with_random_levels(design.codes, design.levels) if self.stratum.is_mixed else comparison
+
+    @cached_property
+    def null_fits(self) -> list[NullFit]:
+        """Of every gene for a likelihood test. A Wald test needs them only where the estimate is infinite."""
+        model = self.model
+        fitted = model.genes, self.found.maximum[0], model.deviance
+        if self.test not in LIKELIHOOD_TESTS:
+            if not self.unbounded.any():
+                return []
+            fitted = model.genes.of(self.unbounded), fitted[1][self.unbounded], fitted[2][self.unbounded]
+        clipping = self.test == "robust_ql", model.table, model.background
+        return [NullFit(self.comparison, value, *fitted, *clipping) for value in self.values]
+
+    def _tested(
+        self, evidence: Mapping[float, Evidence], statistics: Statistics, plain: Statistics | None = None
+    ) -> Tested:
+        converged = self.model.converged.copy()
+        for found in evidence.values():
+            converged[slice(None) if self.test in LIKELIHOOD_TESTS else self.unbounded] &= found.converged
+        df_num = self.comparison.df if self.verdict.question.joint else 1
+        error = np.sqrt(self.found.variance[0])
+        return Tested(self.verdict, self.found.value[0], error, self.unbounded, converged, df_num, statistics, plain)
+
+    def by_likelihood(self, evidence: Mapping[float, Evidence]) -> Tested:
+        scale, own, gain = self.model.spread.scale, self.model.robust_spread, MOST_ROBUST_GAIN
+        plain = Statistics({value: found.deviance_drop / scale for value, found in evidence.items()}, self.df)
+        if self.test != "robust_ql":
+            return self._tested(evidence, plain)
+        if own is None:  # with a random intercept, the clipped residuals have no variance estimate of their own
+            own, gain = Spread(scale, self.df), 1.0
+        squares = {}
+        for value, found in evidence.items():
+            clipped = robust.Evidence(*found.robust)
+            agrees = self.verdict.question.joint | (clipped.estimate * (self.found.value[0] - value) > 0)
+            limited = np.minimum(robust.statistic(clipped, own.scale), gain**2 * plain.squares[value])
+            squares[value] = np.where(agrees, limited, 0.0)
+        return self._tested(evidence, Statistics(squares, own.df), plain)
+
+    def by_wald(self, evidence: Mapping[float, Evidence], executor: Executor | None) -> Tested:
+        model = self.model
+        if self.verdict.question.joint:
+            task = joint_wald_block if model.curve is None else partial(voom.joint_block, model.curve)
+            squares = {0.0: model.genes.map(partial(task, self.comparison), executor)[0] / model.spread.scale}
         else:
-            yield _from_wald(model, tested, evidence, values, comparison, executor)
-
-
-def _comparison(model: GeneModel, stratum: Stratum, verdict: Verdict) -> Comparison:
-    raw, weights = verdict.question.raw, verdict.weights
-    assert raw is not None and weights is not None
-    comparison = compare(stratum.basis.design, weights, not (raw.dense.any() or verdict.question.joint))
-    design = model.genes.design
-    return comparison.with_random_levels(design.codes, design.levels) if stratum.is_mixed else comparison
-
-
-def _null_fit(
-    test: str, model: GeneModel, comparison: Comparison, value: float, found: Estimates, row: slice
-) -> NullFit:
-    maximum, robust = found.maximum[row.start], test == "robust_ql"
-    return NullFit(comparison, value, model.genes, maximum, model.deviance, robust, model.table, model.residual_squares)
-
-
-def _only(task: NullFit, chosen: Flags) -> NullFit:
-    return replace(task, genes=task.genes.of(chosen), maximum=task.maximum[chosen], deviance=task.deviance[chosen])
-
-
-def _block_count(task: NullFit) -> int:
-    return len(gene_blocks(len(task.comparison.full.codes), task.genes.size))
-
-
-def _from_likelihood(
-    test: str, model: GeneModel, tested: Tested, evidence: dict[float, Evidence], spread: Spread
-) -> Tested:
-    converged = np.logical_and.reduce([model.converged, *(found.converged for found in evidence.values())])
-    plain = Statistics({value: found.deviance_drop / spread.scale for value, found in evidence.items()}, spread.df)
-    if test != "robust_ql":
-        return replace(tested, converged=converged, statistics=plain)
-    robust, gain = (spread, 1.0) if model.robust_spread is None else (model.robust_spread, MOST_ROBUST_GAIN)
-    squares = {}
-    for value, found in evidence.items():
-        agrees = tested.verdict.question.joint | (found.robust_estimate * (tested.estimate - value) > 0)
-        squares[value] = agrees * np.minimum(found.robust_squares / robust.scale, gain**2 * plain.squares[value])
-    return replace(tested, converged=converged, statistics=Statistics(squares, robust.df), plain=plain)
-
-
-def _from_wald(
-    model: GeneModel,
-    tested: Tested,
-    evidence: dict[float, Evidence],
-    values: list[float],
-    comparison: Comparison | None,
-    executor: Executor | None,
-) -> Tested:
-    if comparison is not None and tested.verdict.question.joint:
-        task = joint_wald_block if model.curve is None else partial(voom.joint_block, model.curve)
-        squares = {0.0: model.genes.map(partial(task, comparison), executor)[0] / model.spread.scale}
-    else:
-        squares = {value: np.square((tested.estimate - value) / tested.error) for value in values}
-    # An infinite estimate has no Wald statistic, so its deviance stands in.
-    for value, found in evidence.items():
-        squares[value][tested.unbounded] = found.deviance_drop
-    return replace(tested, statistics=Statistics(squares, tested.statistics.df))
+            squares = {value: np.square(self.found.value[0] - value) / self.found.variance[0] for value in self.values}
+        for value, found in evidence.items():
+            squares[value][self.unbounded] = found.deviance_drop
+        return self._tested(evidence, Statistics(squares, self.df))

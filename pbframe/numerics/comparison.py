@@ -22,6 +22,7 @@ class Comparison:
     samples: Ints | None = None  # where the test is local
     levels: Ints | None = None
     own_variance: float = 1.0  # the share of the contrast's variance that those samples explain
+    share_left_out: float = 0.0  # of the samples
 
     @property
     def df(self) -> int:
@@ -42,7 +43,8 @@ def compare(design: Design, weights: Combinations, on_levels_alone: bool) -> Com
             samples = np.flatnonzero(np.isin(design.codes, levels))
             local = Design(levels.searchsorted(design.codes[samples]), np.empty((len(samples), 0)), len(levels))
             inner = Combinations(weights.starts, levels.searchsorted(weights.levels), weights.weights, np.empty((1, 0)))
-            return Comparison(local, _restricted(local, inner), inner, _direction(local, inner), samples, levels, share)
+            scope = samples, levels, share, 1 - len(samples) / len(design.codes)
+            return Comparison(local, _restricted(local, inner), inner, _direction(local, inner), *scope)
     return Comparison(design, _restricted(design, weights), weights, _direction(design, weights))
 
 

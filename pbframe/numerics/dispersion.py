@@ -18,7 +18,7 @@ from pbframe.numerics.search import Objective, maximise
 
 LARGEST = 1e4
 TOLERANCE = 3e-3  # on the last step; the error left is about its square
-ALIVE = 1e-6  # a direction with less information than this is set by zeros alone, whatever α is
+ALIVE = 1e-6  # a floor for weights in determinants, which means on their way to zero must not move
 
 
 class Estimate(NamedTuple):
@@ -33,12 +33,8 @@ def poisson_share(counts: Floats) -> Floats:
     return 1 / np.maximum(counts.mean(axis=0), 1e-8)
 
 
-def log_determinant(variances: Floats) -> Floats:
-    return -np.log(np.minimum(variances, 1 / ALIVE)).sum(axis=0)
-
-
 def dense_log_determinant(information: Information) -> Floats:
-    return log_determinant(np.einsum("jjg->jg", information.cholesky) ** 2)
+    return -2 * np.log(np.einsum("jjg->jg", information.cholesky)).sum(axis=0)
 
 
 def by_moments(design: Design, counts: Floats, offset: Floats) -> Floats:
@@ -74,8 +70,8 @@ class Profile:
         value = log_likelihood(problem.counts, log_mean, dispersion)
         if self.cox_reid:
             weights = means_and_weights(log_mean, dispersion)[1]
-            information = factorise(self.design, weights, problem.level_precision)
-            value -= 0.5 * (log_determinant(information.level_variance) + dense_log_determinant(information))
+            information = factorise(self.design, np.maximum(weights, ALIVE, out=weights), problem.level_precision)
+            value += 0.5 * (np.log(information.level_variance).sum(axis=0) - dense_log_determinant(information))
         return value
 
 

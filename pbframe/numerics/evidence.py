@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pbframe.numerics import irls, robust
-from pbframe.numerics.arrays import Flags, Floats
+from pbframe.numerics.arrays import Flags, Floats, gene_blocks
 from pbframe.numerics.comparison import Comparison
 from pbframe.numerics.genes import Genes, penalised_deviance
 from pbframe.numerics.irls import Solution
@@ -18,8 +18,7 @@ from pbframe.numerics.small_counts import MomentTable, centred_residuals
 
 class Evidence(NamedTuple):
     deviance_drop: Floats
-    robust_squares: Floats
-    robust_estimate: Floats  # of the contrast less its null value; only its sign is used
+    robust: Floats  # the rows of `robust.Evidence`, or none
     converged: Flags
 
 
@@ -34,28 +33,27 @@ class NullFit:
     deviance: Floats  # of the full fit
     robust: bool
     table: MomentTable | None = None
-    residual_squares: Floats | None = None  # two rows: the full fit's squares and their expectation
+    background: Floats | None = None  # the rows of `robust.Background`
+
+    @property
+    def block_count(self) -> int:
+        return len(gene_blocks(len(self.comparison.full.codes), self.genes.size))
 
     def blocks(self) -> Iterator["NullFit"]:
-        whole = self._local() if self.comparison.samples is not None else self
-        for block in whole.genes.blocks():
-            squares = None if whole.residual_squares is None else whole.residual_squares[:, block]
-            per_gene = {"maximum": self.maximum[block], "deviance": self.deviance[block], "residual_squares": squares}
-            yield replace(whole, genes=whole.genes.of(block), **per_gene)  # type: ignore[arg-type]
+        genes = self.genes if self.comparison.samples is None else self._local_genes()
+        for block in genes.blocks():
+            background = None if self.background is None else self.background[:, block]
+            per_gene = genes.of(block), self.maximum[block], self.deviance[block]
+            yield NullFit(self.comparison, self.value, *per_gene, self.robust, self.table, background)
 
-    def _local(self) -> "NullFit":
+    def _local_genes(self) -> Genes:
         genes, samples = self.genes, self.comparison.samples
-        assert samples is not None
-        design = self.comparison.full._replace(dense=genes.design.dense[samples])
-        coefficients = Coefficients(genes.coefficients.levels[self.comparison.levels], genes.coefficients.dense)
-        local = replace(
-            genes, design=design, offset=genes.offset[samples], counts=genes.counts[samples], coefficients=coefficients
-        )
-        outside = 1 - len(samples) / len(genes.counts)
         return replace(
-            self,
-            genes=local,
-            residual_squares=None if self.residual_squares is None else self.residual_squares * outside,
+            genes,
+            design=self.comparison.full._replace(dense=genes.design.dense[samples]),
+            offset=genes.offset[samples],
+            counts=genes.counts[samples],
+            coefficients=Coefficients(genes.coefficients.levels[self.comparison.levels], genes.coefficients.dense),
         )
 
 
@@ -72,15 +70,14 @@ def weigh(task: NullFit) -> Evidence:
     null = irls.fit(comparison.null, problem, offset, means_and_weights(log_mean, genes.dispersion)[0])
     deviances, null_deviance = penalised_deviance(problem, null)
     drop = np.maximum(null_deviance - deviance, 0)
-    squares = estimate = drop
-    if task.robust and task.table is None:
-        squares, estimate = robust.mixed_evidence(comparison, problem, null, deviances)
-    elif task.robust and task.table is not None and task.residual_squares is not None:
+    found: tuple[Floats, ...] = ()
+    if task.table is not None and task.background is not None:
         weights = means_and_weights(null.log_mean, genes.dispersion)[1]
         residuals = centred_residuals(task.table, problem.counts, null.log_mean, deviances)
-        elsewhere = task.residual_squares * (comparison.samples is not None)
-        squares, estimate = robust.evidence(comparison, weights, *residuals, (elsewhere[0], elsewhere[1]))
-    return Evidence(drop * comparison.own_variance, squares * comparison.own_variance, estimate, null.converged)
+        found = robust.evidence(comparison, weights, *residuals, robust.Background(*task.background))
+    elif task.robust:
+        found = robust.mixed_evidence(comparison, problem, null, deviances)
+    return Evidence(drop * comparison.own_variance, np.reshape(found, (len(found), genes.size)), null.converged)
 
 
 def joint_wald(comparison: Comparison, weights: Floats, level_precision: Floats, fitted_values: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""From statistics to p-values, intervals and false discovery rates. Infinite degrees of freedom mean a known variance."""
+"""P-values, intervals and false discovery rates. Infinite degrees of freedom mean a known variance."""
 
 from collections.abc import Mapping
 

@@ -22,7 +22,8 @@ _FLOAT_FLAGS = {"contract", "nsz"}
 
 
 def _compile(function: Function, flags: set[str] = _FLOAT_FLAGS, **options: Any) -> Any:
-    return numba.njit(nogil=True, error_model="numpy", fastmath=flags, no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "error_model": "numpy", "fastmath": flags, "no_cfunc_wrapper": True}
+    return numba.njit(function, **options)
 
 
 def kernel(function: Function, flags: set[str] = _FLOAT_FLAGS) -> Function:

@@ -12,7 +12,8 @@ def level_sums(codes: Ints, levels: int, values: Floats) -> Floats:
     """levels x columns sums of the rows of `values`. A code of -1 counts nowhere."""
     columns = values.shape[1]
     places = ((codes + 1)[:, None] * columns + np.arange(columns)).ravel()
-    return np.bincount(places, values.ravel(), (levels + 1) * columns).reshape(levels + 1, columns)[1:]
+    sums = np.bincount(places, values.ravel(), (levels + 1) * columns).astype(float, copy=False)
+    return sums.reshape(levels + 1, columns)[1:]
 
 
 class Combinations(NamedTuple):

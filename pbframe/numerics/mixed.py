@@ -9,7 +9,15 @@ import numpy as np
 
 from pbframe.numerics import irls
 from pbframe.numerics.arrays import Flags, Floats, Ints, dot
-from pbframe.numerics.dispersion import LARGEST, Profile, dense_log_determinant, excess_over, poisson_share, unbounded
+from pbframe.numerics.dispersion import (
+    ALIVE,
+    LARGEST,
+    Profile,
+    dense_log_determinant,
+    excess_over,
+    poisson_share,
+    unbounded,
+)
 from pbframe.numerics.irls import Problem, Solution
 from pbframe.numerics.layout import Design
 from pbframe.numerics.likelihood import log_likelihood, means_and_weights
@@ -44,7 +52,7 @@ def _curvature(design: Design, problem: Problem, log_mean: Floats) -> tuple[Info
     means, weights = means_and_weights(log_mean, problem.dispersion)
     spread = problem.dispersion * means
     weights *= (1 + problem.dispersion * problem.counts) / (1 + spread)
-    return factorise(design, weights, problem.level_precision), weights * (1 - spread) / (1 + spread)
+    return factorise(design, np.maximum(weights, ALIVE), problem.level_precision), weights * (1 - spread) / (1 + spread)
 
 
 def marginal_optimum(design: Design, problem: Problem, solution: Solution) -> Solution:

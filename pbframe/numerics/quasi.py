@@ -22,7 +22,7 @@ class QuasiFit(NamedTuple):
     deviance: Floats
     quasi_dispersion: Floats
     df: Floats
-    robust_spread: Floats  # the four rows of `robust.residual_spread`, or none
+    robust_spread: Floats  # the rows of `robust.residual_spread`, or none
 
 
 def working_dispersion(genes: Genes, abundance: Floats) -> float:

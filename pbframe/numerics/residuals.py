@@ -56,10 +56,8 @@ class Residuals:
 
         def tail(above: Floats) -> Floats:
             """P(Y >= above) for a high count, and P(Y < above) for a low one."""
-            shape = np.maximum(above, 1e-300)
-            return betainc(
-                np.where(high, shape, size), np.where(high, size, shape), np.where(high, spread, 1) / (1 + spread)
-            )
+            shapes = np.where(high, above, size), np.where(high, size, np.maximum(above, 1))
+            return (above > 0) * betainc(*shapes, np.where(high, spread, 1) / (1 + spread))
 
         chance = (1 - uniform) * tail(count) + uniform * tail(count + 1)
         return np.where(high, -1, 1) * ndtri(np.clip(chance, 1e-300, 1 - 1e-16))

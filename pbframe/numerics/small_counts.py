@@ -27,7 +27,7 @@ class MomentTable(NamedTuple):
 def _count_nodes(largest: float) -> tuple[Floats, Floats]:
     """Counts and trapezoid weights that stand for a sum over all counts."""
     steps = np.arange(np.log(largest / EVERY_COUNT_UP_TO) / np.log(GROWTH))
-    nodes = np.concatenate([np.arange(EVERY_COUNT_UP_TO), EVERY_COUNT_UP_TO * GROWTH**steps])
+    nodes: Floats = np.concatenate([np.arange(EVERY_COUNT_UP_TO), EVERY_COUNT_UP_TO * GROWTH**steps])
     return nodes, np.gradient(nodes)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats
+from pbframe.numerics.arrays import Floats, Ints
 
 BINS = 60
 GENES_FOR_A_TREND = 50
@@ -18,6 +18,7 @@ class Smoother:
         self._x = x = (covariate - self._centre).round(8)
         ordered = np.sort(x)
         self._knots = np.unique(ordered[np.linspace(0, len(x) - 1, BINS + 1).round().astype(int)])
+        self._ordered = ordered
         self._flat = len(x) < GENES_FOR_A_TREND or len(self._knots) < 4
         if self._flat:
             return
@@ -34,6 +35,14 @@ class Smoother:
         if self._flat:
             return np.full(len(values), at_knots[0])
         return at_knots[self._bin] + self._along * np.diff(at_knots)[self._bin]
+
+    def tiers(self, top: int) -> tuple[Ints, Floats]:
+        """Genes in tiers that double in size from the `top` most abundant down: each one's tier, and its place."""
+        count = max(1, int(np.log2(len(self._x) / top + 1)))
+        edges = np.unique(self._ordered[len(self._x) - top * (2 ** np.arange(1, count) - 1)])
+        tier = edges[edges > self._ordered[0]].searchsorted(self._x, "right")
+        sizes = np.bincount(tier)
+        return tier, np.interp(self._x, np.bincount(tier, self._x) / sizes, np.arange(len(sizes)))
 
     def resistant_curve(self, values: Floats) -> tuple[Floats, Floats]:
         """Points to interpolate, after three rounds of Tukey's biweight."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import vl_convert
 
-from pbframe.report.writing import write_whole
+from pbframe.io.writing import write_whole
 
 CACHE = Path(__file__).parent / "__pycache__"
 

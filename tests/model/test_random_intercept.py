@@ -17,7 +17,7 @@ def repeated(donors, genes=1500, spread=0.4, seed=0):
     donor = np.repeat(np.arange(donors), np.arange(donors) // 2 % 4 + 1)
     visit = np.where(np.arange(len(donor)) % 2, "late", "early")
     samples = sample_table(len(donor), donor=donor, condition=np.where(donor % 2, "treated", "control"), visit=visit)
-    effects = np.random.default_rng(seed).normal(0, spread, (donors, genes))[donor]
+    effects = np.random.default_rng([seed, 1]).normal(0, spread, (donors, genes))[donor]
     return nb_counts(len(donor), genes, seed, effects), samples
 
 

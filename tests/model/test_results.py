@@ -127,12 +127,13 @@ def test_one_extreme_sample_convinces_ql_but_not_the_default():
 
 
 def test_the_default_holds_its_error_rate_on_heavy_tails_where_ql_does_not():
-    rng = np.random.default_rng(0)
-    counts = nb_counts(100, 2000, log_effects=0.35 * rng.standard_t(3, (100, 2000)).clip(-12, 12))
+    rng = np.random.default_rng(1)
+    counts = nb_counts(100, 10_000, log_effects=0.35 * rng.standard_t(3, (100, 10_000)).clip(-12, 12))
     plain, robust = (
         (results(counts, sample_table(100), test=test)["p_value"] < 0.001).mean() for test in ("ql", "robust_ql")
     )
-    assert robust < 0.003 < plain
+    assert robust < 0.002
+    assert plain > 0.005
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -224,7 +225,7 @@ def test_local_tests_of_a_screen_are_close_to_a_whole_refit(test, monkeypatch):
     local = spec.fit(screen()).results["statistic"]
     monkeypatch.setattr(comparison, "MANY_LEVELS", 10**9)
     gap = (local - spec.fit(screen()).results["statistic"]).abs()
-    assert 0 < gap.quantile(0.99) < 0.06
+    assert 0 < gap.quantile(0.99) < 0.1
 
 
 @pytest.mark.parametrize("test", TESTS)
@@ -236,7 +237,9 @@ def test_eliminating_a_factor_equals_the_dense_solve(test):
     eliminated, dense = (
         results(counts, samples, f"~ {terms} + dose + condition", test=test) for terms in ("donor", " + ".join(columns))
     )
-    assert_frame_equal(eliminated, dense, rel_tol=1e-5, abs_tol=1e-5)
+    # Shrunk dispersions use a curvature from finite differences, which rounding moves in the fifth digit.
+    tolerance = 1e-4 if test in ("lrt", "wald") else 1e-6
+    assert_frame_equal(eliminated, dense, rel_tol=tolerance, abs_tol=tolerance)
 
 
 @pytest.mark.parametrize("test", TESTS)

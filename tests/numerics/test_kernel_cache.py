@@ -7,14 +7,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
-from simulate import TREATED, nb_counts, sample_table, simulated_bulk
+from simulate import TREATED, sample_table, simulated_bulk
 
 import pbframe as pb
-from pbframe.numerics import irls
-from pbframe.numerics.genes import Genes, fit_block
-from pbframe.numerics.layout import Design
 
 PROBE = """
 import numpy as np
