@@ -24,8 +24,6 @@ FEWEST_VALUES = 2**22
 VALUES_PER_SUM = 6
 LARGEST_WINDOW = 2**25
 
-_EXACT_IN_FLOAT32 = 2**24
-
 
 @dataclass(frozen=True)
 class Task:
@@ -53,9 +51,11 @@ def run_task(task: Task) -> Subtotal:
                 block.add_to(window)
     except NotACount as fault:
         raise NotACount(fault.args[0], task.source) from None
-    largest = window.sums.max(axis=1)
-    small = not task.fractional and largest.max() < _EXACT_IN_FLOAT32
-    sums, hit = window.sums.astype(np.float32) if small else window.sums, largest > 0
+    sums = window.sums()
+    largest = sums.max(axis=1)
+    if sums.dtype == np.float64 and not task.fractional and largest.max() < 2**32:
+        sums = sums.astype(np.uint32)
+    hit = largest > 0
     return Subtotal(task.source, task.profiles[hit], task.genes, sums if hit.all() else sums[hit])
 
 
@@ -142,7 +142,7 @@ class Plan:
         taken = np.flatnonzero(places >= 0)
         ours, theirs = _as_slice(places[taken]), _as_slice(taken)
         for profile, row in zip(subtotal.profiles.tolist(), subtotal.sums, strict=True):
-            if row.dtype != np.float32 and row.max() > LARGEST_COUNT:
+            if row.dtype == np.float64 and row.max() > LARGEST_COUNT:
                 raise not_a_count(row.max(), f"a sum of {self.sources[subtotal.source].label}")
             total[profile, ours] += row[theirs].astype(total.dtype)
 

@@ -26,11 +26,18 @@ class Window:
 
         self._kernels, self._fractional = kernels, fractional
         self.profiles, self.genes = profiles, genes
-        self.sums = np.zeros((len(profiles), len(genes)))
+        shape = len(profiles), len(genes)
+        self._totals = kernels.Totals(np.zeros(shape, np.uint16), np.zeros(shape), np.zeros(1, bool))
+        self._slots = np.full(int(profiles.max(initial=0)) + 2, -1, np.int32)
+        self._slots[profiles] = np.arange(len(profiles))
+
+    def sums(self) -> np.ndarray:
+        tallies, sums, sums_used = self._totals
+        return sums + tallies if sums_used[0] else tallies
 
     def slots(self, codes: np.ndarray) -> np.ndarray:
         """The row of the window for each cell, from its profile's number."""
-        return _fixed(np.where(codes < 0, -1, np.searchsorted(self.profiles, codes)), np.int32)
+        return _fixed(self._slots[codes], np.int32)
 
     def add_compressed(self, slots: np.ndarray, ends: np.ndarray, genes: np.ndarray, values: np.ndarray) -> None:
         self._add(self._kernels.add_compressed, values, slots, _fixed(ends, np.int64), _indices(genes))
@@ -44,8 +51,8 @@ class Window:
     def _add(self, add: Callable[..., int], values: np.ndarray, *positions: np.ndarray) -> None:
         if values.dtype.kind not in "biuf":
             raise ValueError(f"its values are of type {values.dtype}, not numbers")
-        values = _fixed(values, np.float32 if values.dtype == np.float32 else np.float64)
-        status = add(self.sums, *positions, values, self._fractional)
+        values = _fixed(values, values.dtype.type if values.dtype.type in (np.float32, np.int32) else np.float64)
+        status = add(self._totals, *positions, values, self._fractional)
         if status == self._kernels.OUT_OF_RANGE:
             raise ValueError(INDEX_FAULT)
         if status != self._kernels.DONE:

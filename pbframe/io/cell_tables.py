@@ -39,6 +39,7 @@ from pbframe.io.wide import (
 )
 
 _PART_VALUES = 4 * BLOCK_VALUES
+_PARQUET_PART_VALUES = 20 * BLOCK_VALUES  # streamed, so its size costs no memory
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _parquet_piece(root: Path, file: Path) -> Piece:
     start = stop = 0
     for number in range(layout.num_row_groups):
         stop += layout.row_group(number).num_rows
-        if (stop - start) * layout.num_columns >= _PART_VALUES or number == layout.num_row_groups - 1:
+        if (stop - start) * layout.num_columns >= _PARQUET_PART_VALUES or number == layout.num_row_groups - 1:
             parts.append((scan.slice(start, stop - start), stop - start))
             start = stop
     return Piece(scan, parts)

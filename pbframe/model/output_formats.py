@@ -84,7 +84,7 @@ def _fill(sheet: Any, table: pl.DataFrame, bold: Any) -> None:
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, table.height, table.width - 1)
     for place, column in enumerate(table):
-        sample = column.head(1000).drop_nulls() if column.dtype == pl.String else []
+        sample = column.head(1000).drop_nulls().to_list() if column.dtype == pl.String else []
         sheet.set_column(place, place, min(60, max(12, len(column.name) + 2, *map(len, sample))) + 2)
         sheet.write_string(0, place, column.name, bold)
     writers = list(enumerate(_cell_writer(sheet, column) for column in table))

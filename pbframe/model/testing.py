@@ -72,7 +72,7 @@ def test_contrasts(
     for verdict in verdicts:
         assert verdict.weights is not None
         rows = slice(start, start := start + verdict.weights.size)
-        own = Estimates(*(part[rows] for part in found))
+        own = Estimates._make(part[rows] for part in found)
         contrasts.append(_Contrast(test, model, stratum, verdict, own, df[rows].min(axis=0), values))
     # One stream of tasks for all contrasts keeps the executor busy when each has only a block or two.
     blocks = (block for contrast in contrasts for task in contrast.null_fits for block in task.blocks())

@@ -14,13 +14,13 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Counts = NDArray[Any]  # int64, or float64 where counts are estimated
 
-BLOCK_VALUES = 49_152  # a few arrays of this size stay in the cache
+BLOCK_VALUES = 150_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
 VECTOR_GENES = 32
 
 
 def gene_blocks(samples: int, genes: int) -> list[slice]:
     """Blocks that depend on the shape alone, so that results do not depend on who computes them."""
-    width = VECTOR_GENES * min(max(2, BLOCK_VALUES // (samples * VECTOR_GENES)), 64)
+    width = VECTOR_GENES * min(max(2, BLOCK_VALUES // (samples * VECTOR_GENES)), 256)
     return [slice(start, min(start + width, genes)) for start in range(0, genes, width)]
 
 

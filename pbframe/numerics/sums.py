@@ -1,9 +1,13 @@
 """Add blocks of counts to sums by group code.
 
 Each kernel checks every index and every value that it adds, and returns the position of the first fault, or DONE.
-A slot is the row of the sums that a cell goes to, and a negative one skips the cell. Sums are float64, which holds
-whole numbers exactly below 2**53.
+A slot is the row of the sums that a cell goes to, and a negative one skips the cell.
+
+Scattered adds wait on memory, so they go to 16-bit tallies, which fit the cache. What a tally cannot hold goes to the
+float64 sums, which hold whole numbers exactly below 2**53.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +17,15 @@ DONE = -1
 OUT_OF_RANGE = -2
 
 _LARGEST = 2.0**53
+_LARGEST_TALLY = 2**16 - 1
+
+
+class Totals(NamedTuple):
+    """Each total is its tally plus its sum."""
+
+    tallies: np.ndarray
+    sums: np.ndarray
+    sums_used: np.ndarray  # one flag
 
 
 @inlined
@@ -20,11 +33,20 @@ def _is_count(value: float, fractional: bool) -> bool:
     return (value >= 0.0) & (value < _LARGEST) & (fractional | (value == np.floor(value)))
 
 
+@inlined
+def _tally(tally: int, value: float) -> int:
+    """The tally with the value added, or more than any tally holds."""
+    small = (value >= 0) & (value <= _LARGEST_TALLY)
+    whole = int(value) if small else -1
+    return tally + whole if small & (whole == value) else _LARGEST_TALLY + 1
+
+
 @kernel
 def add_compressed(
-    sums: np.ndarray, slots: np.ndarray, ends: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
+    totals: Totals, slots: np.ndarray, ends: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
 ) -> int:
     """Cell i has the stored values from `ends[i]` to `ends[i + 1]`."""
+    tallies, sums, sums_used = totals
     if len(ends) != len(slots) + 1 or len(genes) != len(values):
         return OUT_OF_RANGE
     width = np.uint64(sums.shape[1])
@@ -34,39 +56,54 @@ def add_compressed(
             return OUT_OF_RANGE
         if slots[cell] < 0:
             continue
-        row = sums[slots[cell]]
+        slot = np.uint64(slots[cell])
         for entry in range(np.uint64(start), np.uint64(stop)):
-            gene, value = np.uint64(np.uint32(genes[entry])), np.float64(values[entry])
+            gene, value = np.uint64(np.uint32(genes[entry])), values[entry]
             if gene >= width:
                 return OUT_OF_RANGE
-            if not _is_count(value, fractional):
+            tally = _tally(tallies[slot, gene], value)
+            if tally <= _LARGEST_TALLY:
+                tallies[slot, gene] = tally
+            elif _is_count(value, fractional):
+                sums[slot, gene] += np.float64(value) + tallies[slot, gene]
+                tallies[slot, gene], sums_used[0] = 0, True
+            else:
                 return np.int64(entry)  # type: ignore[return-value]
-            row[gene] += value
     return DONE
 
 
 @kernel
 def add_entries(
-    sums: np.ndarray, slots: np.ndarray, cells: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
+    totals: Totals, slots: np.ndarray, cells: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
 ) -> int:
     """Each value comes with its cell and its gene."""
+    tallies, sums, sums_used = totals
     if not len(cells) == len(genes) == len(values):
         return OUT_OF_RANGE
+    height, width = np.uint64(len(slots)), np.uint64(sums.shape[1])
     for entry in range(len(values)):
-        cell, gene, value = np.uint32(cells[entry]), np.uint32(genes[entry]), np.float64(values[entry])
-        if cell >= len(slots) or gene >= sums.shape[1] or slots[cell] >= len(sums):
+        cell, gene, value = np.uint64(np.uint32(cells[entry])), np.uint64(np.uint32(genes[entry])), values[entry]
+        if cell >= height or gene >= width or slots[cell] >= len(sums):
             return OUT_OF_RANGE
-        if slots[cell] >= 0:
-            if not _is_count(value, fractional):
-                return entry
-            sums[np.uint32(slots[cell]), gene] += value
+        if slots[cell] < 0:
+            continue
+        slot = np.uint64(slots[cell])
+        tally = _tally(tallies[slot, gene], value)
+        if tally <= _LARGEST_TALLY:
+            tallies[slot, gene] = tally
+        elif _is_count(value, fractional):
+            sums[slot, gene] += np.float64(value) + tallies[slot, gene]
+            tallies[slot, gene], sums_used[0] = 0, True
+        else:
+            return entry
     return DONE
 
 
 @kernel
-def add_dense(sums: np.ndarray, slots: np.ndarray, values: np.ndarray, fractional: bool) -> int:
+def add_dense(totals: Totals, slots: np.ndarray, values: np.ndarray, fractional: bool) -> int:
     """`values` is (cells, genes). A fault's position counts along its rows."""
-    width = sums.shape[1]
+    sums, width = totals.sums, totals.sums.shape[1]
+    totals.sums_used[0] = True
     if values.shape != (len(slots), width):
         return OUT_OF_RANGE
     for cell in range(len(slots)):

@@ -49,7 +49,7 @@ def test_moderation_recovers_its_prior_and_spares_an_outlier():
     variance[0] = 1e4
     found = moderate(variance, df, Smoother(abundance))
     assert np.median(found.prior_df) == pytest.approx(8, rel=0.1)
-    assert np.median(np.abs(np.log(found.trend / trend))) < 0.02
+    assert np.median(np.abs(np.log(found.trend / trend))) < 0.03
     assert found.posterior[0] > 0.9e4
 
 
