@@ -72,6 +72,8 @@ def check_levels(
     notices = []
     for name, wanted in (pair for item in expressions if isinstance(item, pl.Expr) for pair in _comparisons(item)):
         dtype = frame.schema.get(name)
+        if dtype == pl.Boolean:  # no Boolean equals text, so doublet != "True" would keep every row
+            raise PbframeError(f"{name} is true or false, not text. Compare it without quotes.")
         if dtype != pl.String and not isinstance(dtype, pl.Enum):
             continue
         levels = dtype.categories if isinstance(dtype, pl.Enum) else frame[name].drop_nulls().unique()

@@ -93,6 +93,12 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
             f"the same {unit}: {listing(names)}."
         )
         yield Notice("incomplete_pairs", message, stratum.key)
+    if stratum.is_paired and stratum.has_twins:
+        message = (
+            f"Some samples of one {unit} agree in every variable of the formula{where}. They count as replicates, "
+            f"which overstates an effect that differs from one {unit} to the next. Sum them, unless that is meant."
+        )
+        yield Notice("twin_samples", message, stratum.key)
     if labels := [verdict.question.label for verdict in tested if verdict.fewest_units == 2]:
         message = (
             f"A group has only two replicates (by {unit}){where}, in {listing(labels)}. "

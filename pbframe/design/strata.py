@@ -84,6 +84,12 @@ class Stratum:
         return Basis.of(self.units, self.basis.design.dense).residual_df
 
     @property
+    def has_twins(self) -> bool:
+        """Whether two samples of one unit have the same row in the model matrix."""
+        rows = np.column_stack([self.units, self.matrix.cells[self.rows], self.matrix.dense[self.rows]])
+        return len(np.unique(rows, axis=0)) < len(rows)
+
+    @property
     def between_df(self) -> int:
         return self.basis.residual_df - self.within_df
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -99,10 +100,10 @@ def words(name: str) -> list[str]:
 def _refuse_near_twins(name: str, levels: set[str]) -> None:
     seen: dict[str, str] = {}
     for level in sorted(levels):
-        twin = seen.setdefault(level.strip().casefold(), level)
+        twin = seen.setdefault(normalize("NFKC", level).strip().rstrip(".,;").casefold(), level)
         if twin != level:
             raise PbframeError(
-                f"{name} has the levels {twin!r} and {level!r}, which differ only in case or spaces. "
+                f"{name} has the levels {twin!r} and {level!r}, which differ only in case, spaces or a final stop. "
                 "Spell them alike if they are one level, or rename one."
             )
 

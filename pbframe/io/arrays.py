@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
+from math import prod
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -61,12 +62,17 @@ class StoredArray:
     def part(self, start: int, stop: int) -> Part:
         if self._index is None:
             return partial(_read_rows, self.path, self.name, start, stop)
-        return self._index.select(start, stop).read
+        width = prod(self.shape[1:])
+        return partial(_read_directly, self._index.select(start * width, stop * width), self.shape[1:])
 
 
 def stored_array(node: Any, path: Path) -> StoredArray:
     """`node` is an h5py dataset or a zarr array in the file at `path`."""
     return StoredArray(path, node.name.lstrip("/"), tuple(node.shape), node.chunks[0] if node.chunks else 1)
+
+
+def _read_directly(index: ChunkIndex, row_shape: tuple[int, ...]) -> np.ndarray:
+    return index.read().reshape(-1, *row_shape)
 
 
 def _read_rows(path: Path, name: str, start: int, stop: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Read the chunks of a one-dimensional HDF5 dataset straight from the file.
+"""Read an HDF5 dataset whose values are stored in order straight from the file.
 
 h5py reads under one lock and inflates with zlib. Here threads read at once, and inflate with the faster libdeflate.
 """
@@ -68,10 +68,11 @@ def chunk_index(dataset: Any) -> ChunkIndex | None:
     filters = tuple(properties.get_filter(position)[0] for position in range(properties.get_nfilters()))
     plain_type = dataset.dtype.kind in "iuf" and dataset.id.get_type() == h5t.py_create(dataset.dtype)
     plain_file = hasattr(os, "preadv") and not dataset.file.userblock_size and not dataset.external
-    if not (plain_type and plain_file and dataset.ndim == 1 and dataset.size and set(filters) <= {_GZIP, _SHUFFLE}):
+    in_order = dataset.ndim == 1 or not dataset.chunks
+    if not (plain_type and plain_file and in_order and dataset.size and set(filters) <= {_GZIP, _SHUFFLE}):
         return None
-    length = dataset.chunks[0] if dataset.chunks else len(dataset)
-    chunks = np.full((-(-len(dataset) // length), 3), -1, np.int64)
+    length = dataset.chunks[0] if dataset.chunks else dataset.size
+    chunks = np.full((-(-dataset.size // length), 3), -1, np.int64)
     if dataset.chunks and hasattr(dataset.id, "chunk_iter"):
 
         def note(chunk: Any) -> None:
@@ -84,4 +85,4 @@ def chunk_index(dataset: Any) -> ChunkIndex | None:
         return None
     if (chunks[:, 0] + chunks[:, 1]).max() > dataset.file.id.get_filesize():
         raise ValueError("the file ends before its data does")
-    return ChunkIndex(dataset.file.filename, dataset.dtype, filters, length, chunks, 0, len(dataset))
+    return ChunkIndex(dataset.file.filename, dataset.dtype, filters, length, chunks, 0, dataset.size)

@@ -9,9 +9,11 @@ import polars as pl
 from pbframe.errors import PbframeError
 from pbframe.io.grid import Table
 from pbframe.io.numbers import as_words, plain_numbers
+from pbframe.tasks import ordered_map
 
 LARGEST_COUNT = 2**53 - 1  # up to here a float64 holds every whole number
 MOST_SUMS = 2**30  # 8 GiB
+_PARSED_AT_ONCE = 2**18
 
 
 def require_room(profiles: int, genes: int) -> None:
@@ -47,7 +49,7 @@ def stack_counts(table: Table, fractional: bool, place: Callable[[int, int], str
     """One row for each column of the table. `place(column, row)` says in the user's terms where a value is."""
     shape = len(table.columns), table.height
     require_room(*shape)
-    values = _parse(table, place).to_numpy(writable=True).reshape(shape) if table.notation else _copy(table)
+    values = _parse_in_parts(table, place) if table.notation else _copy(table)
     # Seen as unsigned, a negative number is huge, so one pass checks both ends.
     if values.size and (values.dtype != np.int64 or values.view(np.uint64).max() > LARGEST_COUNT):
         valid = are_counts(values, fractional)
@@ -70,6 +72,18 @@ def _copy(table: Table) -> np.ndarray:
     for row, column in zip(values, table.columns, strict=True):
         row[:] = (column if native else column.cast(pl.Float64)).to_numpy()
     return values
+
+
+def _parse_in_parts(table: Table, place: Callable[[int, int], str]) -> np.ndarray:
+    width = len(table.columns)
+    step = 1 + _PARSED_AT_ONCE // max(table.height, 1)
+
+    def parse(first: int) -> np.ndarray:
+        part = table.pick(list(range(first, min(first + step, width))))
+        numbers = _parse(part, lambda column, row: place(first + column, row))
+        return numbers.to_numpy().reshape(len(part.columns), table.height)
+
+    return np.concatenate(list(ordered_map(parse, range(0, width, step))))
 
 
 def _parse(table: Table, place: Callable[[int, int], str]) -> pl.Series:

@@ -8,6 +8,9 @@ import polars as pl
 
 from pbframe.io.grid import Table, as_text
 
+# Arithmetic in these wraps without a word: an Int8 age of 100, squared, is 16.
+_NARROW_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
+
 
 def is_pandas(source: object) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
@@ -65,6 +68,8 @@ def tidy(column: pl.Series) -> pl.Series:
     dtype = column.dtype
     if dtype in (pl.Categorical, pl.Null):
         return column.cast(pl.String)
+    if dtype in _NARROW_INTEGERS:
+        return column.cast(pl.Int64)
     if dtype.is_decimal():
         return column.cast(pl.Float64)
     return column.fill_nan(None) if dtype.is_float() else column

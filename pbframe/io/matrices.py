@@ -52,7 +52,7 @@ class Compressed:
 
     def blocks(self, codes: np.ndarray) -> Iterator[Block]:
         pointers = self._checked_pointers()
-        size = max(BLOCK_VALUES, 8 * min(self.values.chunk_rows, BLOCK_VALUES))
+        size = max(BLOCK_VALUES, 16 * min(self.values.chunk_rows, BLOCK_VALUES // 2))
         cuts = np.searchsorted(pointers, np.arange(0, pointers[-1], size))
         every_profile = touched(codes) if not self.by_cell else codes[:0]
         for first, last in pairwise(np.unique([*cuts, len(pointers) - 1]).tolist()):

@@ -148,7 +148,7 @@ def genes_in_columns(table: Table, unit: str, metadata: Collection[str], fractio
     units = as_metadata(table.pick(others), [unit, *metadata], unit)
     if table.notation and not as_text(units.to_series()).equals(names := as_words(table.columns[others[0]])):
         units = units.with_columns(names.alias(units.columns[0]))
-    return Counted(units, pl.DataFrame({"gene": columns.names}), np.ascontiguousarray(counts.T), notices)
+    return Counted(units, pl.DataFrame({"gene": columns.names}), counts.T, notices)
 
 
 def unnamed_rows(label: str, unit: str) -> PbframeError:

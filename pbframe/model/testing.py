@@ -100,7 +100,8 @@ class _Contrast:
     def comparison(self) -> Comparison:
         question, weights, design = self.verdict.question, self.verdict.weights, self.model.genes.design
         assert question.raw is not None and weights is not None
-        comparison = compare(self.stratum.basis.design, weights, not (question.raw.dense.any() or question.joint))
+        basis = self.stratum.basis
+        comparison = compare(basis.design, basis.members, weights, not (question.raw.dense.any() or question.joint))
         return comparison.with_random_levels(design.codes, design.levels) if self.stratum.is_mixed else comparison
 
     @cached_property

@@ -1,5 +1,6 @@
 """The null model that a contrast is tested against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,14 +34,17 @@ class Comparison:
         return Comparison(full, null, self.weights, self.direction)
 
 
-def compare(design: Design, weights: Combinations, on_levels_alone: bool) -> Comparison:
-    """`design` has orthogonal columns. `on_levels_alone` says that the contrast gives no covariate a weight."""
+def compare(design: Design, members: Sequence[Ints], weights: Combinations, on_levels_alone: bool) -> Comparison:
+    """`design` has orthogonal columns, and `members` holds the samples of each of its levels.
+
+    `on_levels_alone` says that the contrast gives no covariate a weight.
+    """
     levels = np.unique(weights.levels)
     if on_levels_alone and weights.size == 1 and design.levels >= max(MANY_LEVELS, 4 * len(levels)):
-        own = np.sum(weights.weights**2 / design.sizes[weights.levels])
+        own = np.sum(weights.weights**2 / [len(members[level]) for level in weights.levels])
         share = float(own / (own + np.square(weights.dense).sum()))
         if share >= LEAST_OWN_VARIANCE:
-            samples = np.flatnonzero(np.isin(design.codes, levels))
+            samples = np.concatenate([members[level] for level in levels])
             local = Design(levels.searchsorted(design.codes[samples]), np.empty((len(samples), 0)), len(levels))
             inner = Combinations(weights.starts, levels.searchsorted(weights.levels), weights.weights, np.empty((1, 0)))
             scope = samples, levels, share, 1 - len(samples) / len(design.codes)

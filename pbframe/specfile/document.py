@@ -1,11 +1,10 @@
 """A valid spec file, and the Python calls that it stands for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import polars as pl
 import tomli_w
 from pydantic import ValidationError
 
@@ -55,13 +54,11 @@ class SpecFile:
         if hasattr(self.tables, "cells"):
             cells = _with_verbs(_call(scan_cells, self.tables.cells), self.tables.cells)
             summaries = table.agg or {}
-            cells, expressions = _prepared(cells, summaries.values())
-            bulk = _call(cells.pseudobulk, table, agg=dict(zip(summaries, expressions, strict=True)))
+            bulk = _call(cells.pseudobulk, table, agg={name: expression(text) for name, text in summaries.items()})
         else:
             bulk = _call(read_pseudobulk, table)
         bulk = _with_verbs(bulk, table)
-        gene_tests = [expression(text, bulk.genes.schema) for text in table.filter_genes or ()]
-        return bulk.filter_genes(*gene_tests) if gene_tests else bulk
+        return bulk.filter_genes(*map(expression, table.filter_genes)) if table.filter_genes else bulk
 
     def resolved(self, bulk: Pseudobulk, design: DesignSpec, folder: Path) -> str:
         """The text of a spec in `folder` that leaves nothing to a default."""
@@ -80,16 +77,5 @@ def _with_verbs(data: Data, table: Any) -> Data:
     for join in table.join or ():
         data = _call(data.join, join)
     for columns in table.with_columns or ():
-        data, expressions = _prepared(data, columns.values())
-        data = data.with_columns(*map(pl.Expr.alias, expressions, columns))
-    data, tests = _prepared(data, table.filter or ())
-    return data.filter(*tests) if tests else data
-
-
-def _prepared(data: Data, texts: Iterable[str]) -> tuple[Data, list[pl.Expr]]:
-    """The expressions, and the data with the integers that they use in 64 bits. In 8, age * age would wrap."""
-    types = data.metadata.collect_schema() if isinstance(data, Cells) else data.samples.schema
-    expressions = [expression(text, types) for text in texts]
-    used = {name for one in expressions for name in one.meta.root_names()}
-    narrow = [name for name, dtype in types.items() if name in used and dtype.is_integer() and dtype != pl.Int64]
-    return data.with_columns(pl.col(narrow).cast(pl.Int64)) if narrow else data, expressions
+        data = data.with_columns(expression(text).alias(name) for name, text in columns.items())
+    return data.filter(*map(expression, table.filter)) if table.filter else data

@@ -1,8 +1,8 @@
 """Turn a spec's SQL text into a polars expression, refusing what would read files or be silently misread."""
 
 import re
-from collections.abc import Iterator, Mapping
-from itertools import chain, pairwise
+from collections.abc import Iterator
+from itertools import pairwise
 
 import polars as pl
 
@@ -37,10 +37,9 @@ _SIGN_HINTS = {
 _QUERY = re.compile(r"\bSELECT\b|\( (FROM|WITH|VALUES|TABLE) |\bREAD_\w+ \(")
 
 
-def expression(text: str, types: Mapping[str, pl.DataType] | None = None) -> pl.Expr:
-    """`types` are those of the table's columns, once they are known."""
+def expression(text: str) -> pl.Expr:
     tokens = list(_TOKEN.finditer(text))
-    if fault := next(chain(_faults(tokens), _boolean_faults(tokens, types or {})), None):
+    if fault := next(_faults(tokens), None):
         raise PbframeError(f"Cannot use {excerpt(text)}. {fault}")
     try:
         parsed = pl.sql_expr("".join(map(_spelt, tokens)))
@@ -83,16 +82,6 @@ def _faults(tokens: list[re.Match[str]]) -> Iterator[str]:
     if sum(part not in ("0", ",") for part in shape) > MOST_OPERATORS:
         yield f"It has over {MOST_OPERATORS} names and operators. Split it, or list values with IN ('a', 'b')."
     yield from _nesting_faults(shape)
-
-
-def _boolean_faults(tokens: list[re.Match[str]], types: Mapping[str, pl.DataType]) -> Iterator[str]:
-    """To polars, no Boolean equals 'True', so that doublet != 'True' would keep every row."""
-    linking = {*_COMPARISONS, "(", ")", "NOT", "IN", "LIKE"}
-    operands = [token for token in tokens if token.lastgroup != "space" and token[0].upper() not in linking]
-    for first, second in pairwise(operands):
-        for column, value in ((first, second), (second, first)):
-            if value.lastgroup == "text" and types.get(column[0].strip('"`')) == pl.Boolean:
-                yield f"{column[0]} is true or false, not text. Write {column[0]} = true or false, without quotes."
 
 
 def _nesting_faults(shape: list[str]) -> Iterator[str]:
