@@ -10,7 +10,7 @@ import polars as pl
 
 from pbframe.data.aggregation import Plan
 from pbframe.data.cell_table import join_cells, metadata_keys, stack_cells, with_uncounted_cells
-from pbframe.data.display import Summary
+from pbframe.data.display import Page, preview
 from pbframe.data.expressions import add_columns, keep_mask
 from pbframe.data.genes import named_by, share_genes
 from pbframe.data.grouping import CELL_TABLE, group_cells
@@ -100,16 +100,16 @@ class Cells:
         sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
         return replace(self, _table=joined.frame, _account=self._account.noting(joined.notices), sources=sources)
 
-    def _summary(self) -> Summary:
+    def _page(self) -> Page:
         extent = f"{counted(self._table.height, 'cell')} by {counted(self.genes.height, 'gene')}"
         origin = listing((source.label for source in self._plan.sources), 3)
-        return Summary(f"Cells: {extent}, from {origin}", self._table, self.notices)
+        return preview(f"Cells: {extent}, from {origin}", self._table, self.notices)
 
     def __repr__(self) -> str:
-        return self._summary().text()
+        return self._page().text()
 
     def _repr_html_(self) -> str:
-        return self._summary().html()
+        return self._page().html()
 
 
 def scan_cells(

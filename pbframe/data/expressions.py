@@ -11,22 +11,33 @@ import polars as pl
 from pbframe.errors import PbframeError, listing, unknown
 from pbframe.io.files import first_line
 from pbframe.io.frames import tidy
+from pbframe.io.numbers import stray_word
 
 _COMPARISON = re.compile(r"\) [=!]=v? \(|[._]is_in\(")
 
 
 @contextmanager
-def explained(verb: str, frame: pl.DataFrame, table: str) -> Iterator[None]:
+def explained(verb: str, frame: pl.DataFrame, table: str, expressions: Iterable[Any]) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, TypeError, ValueError, OverflowError) as error:
         missing = re.search(r'"(.*?)"', str(error)) if isinstance(error, pl.exceptions.ColumnNotFoundError) else None
         if missing:
             raise unknown("column", missing[1], frame.columns, table) from error
+        for name in _columns_used(expressions):
+            if name in frame.columns and (word := stray_word(frame[name])) is not None:
+                raise PbframeError(
+                    f"{verb} failed on {table}: column {name!r} is text, because {word!r} is no number. "
+                    f"Correct that value, or leave it empty if it is missing. The failure: {first_line(error)}"
+                ) from error
         types = listing((f"{name} ({dtype.base_type()})" for name, dtype in frame.schema.items()), 20)
         raise PbframeError(
             f"{verb} failed on {table}: {first_line(error).rstrip('.')}. Its columns: {types}."
         ) from error
+
+
+def _columns_used(expressions: Iterable[Any]) -> list[str]:
+    return [name for item in expressions if isinstance(item, pl.Expr) for name in item.meta.root_names()]
 
 
 def flatten(arguments: Iterable[Any]) -> list[Any]:
@@ -38,8 +49,9 @@ def keep_mask(
     frame: pl.DataFrame, predicates: Iterable[Any], equals: Mapping[str, Any], table: str, *, strict: bool = True
 ) -> tuple[pl.Series, list[str]]:
     """Which rows pass (null where a value is missing), and notices. Keeping none is an error."""
-    with explained("filter", frame, table):
-        tests = [*flatten(predicates), *(pl.col(name) == value for name, value in equals.items())]
+    tests = flatten(predicates)
+    with explained("filter", frame, table, tests):
+        tests += [pl.col(name) == value for name, value in equals.items()]
         for test in tests:
             if not isinstance(test, pl.Expr | pl.Series) and not (isinstance(test, str) and test in frame.columns):
                 raise PbframeError(f'A filter is a polars expression, such as pl.col("age") > 30, not {test!r}.')
@@ -60,7 +72,7 @@ def add_columns(
     frame: pl.DataFrame, expressions: Iterable[Any], named: Mapping[str, Any], table: str
 ) -> tuple[pl.DataFrame, list[str]]:
     expressions = flatten(expressions)
-    with explained("with_columns", frame, table):
+    with explained("with_columns", frame, table, [*expressions, *named.values()]):
         notices = check_levels(frame, [*expressions, *named.values()], table)
         return pl.DataFrame([tidy(column) for column in frame.with_columns(*expressions, **named)]), notices
 

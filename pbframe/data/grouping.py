@@ -102,7 +102,7 @@ def _summarise(
     # Sums of narrower types would wrap or round.
     wide = cells.lazy().with_columns(pl.col(pl.Int32, pl.UInt32).cast(pl.Int64), pl.col(pl.Float32).cast(pl.Float64))
     members = wide.with_columns(pl.Series(profile, codes)).filter(pl.col(profile) >= 0)
-    with explained("agg", cells, CELL_TABLE):
+    with explained("agg", cells, CELL_TABLE, agg.values()):
         notices = check_levels(cells, agg.values(), CELL_TABLE)
         summaries = members.group_by(profile).agg(**agg).sort(profile).drop(profile).collect(engine="in-memory")
     for column in summaries:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pbframe.data.display import Summary
+from pbframe.data.display import Page, preview
 from pbframe.data.expressions import add_columns, keep_mask
 from pbframe.data.joins import JoinKeys, join, read_joined
 from pbframe.data.profiles import Account, Profiles
@@ -147,13 +147,13 @@ class Pseudobulk:
         profiles = replace(self._profiles, table=table, varying=varying)
         return replace(self, _profiles=profiles, _account=self._account.noting(notices))
 
-    def _summary(self) -> Summary:
+    def _page(self) -> Page:
         title = f"Pseudobulk: {counted(self.samples.height, 'profile')} of {counted(self.genes.height, 'gene')}"
         strata = f", within {listing(self.stratum_keys)}" if self.stratum_keys else ""
-        return Summary(f"{title}, one for each {listing(self.sample_keys)}{strata}", self.samples, self.notices)
+        return preview(f"{title}, one for each {listing(self.sample_keys)}{strata}", self.samples, self.notices)
 
     def __repr__(self) -> str:
-        return self._summary().text()
+        return self._page().text()
 
     def _repr_html_(self) -> str:
-        return self._summary().html()
+        return self._page().html()

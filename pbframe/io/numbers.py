@@ -103,5 +103,17 @@ def mostly_numbers(text: pl.Series) -> bool:
     return 2 * sum(map(looks_numeric, words)) > len(words)
 
 
+def stray_word(column: pl.Series) -> str | None:
+    """The first word of a text column that holds mostly numbers."""
+    if column.dtype != pl.String or not mostly_numbers(column):
+        return None
+    values = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
+    words = [value for value in values if not looks_numeric(value)]
+    if not words and 2 * len(values) >= column.count():
+        return None
+    suspects = words or values.to_list()
+    return next((word for word in suspects if word.lower() not in _MISSING_NUMBER), next(iter(suspects), None))
+
+
 def looks_numeric(word: str) -> bool:
     return _ROUGH_NUMBER.fullmatch(word) is not None

@@ -13,7 +13,7 @@ from pbframe.io import excel
 from pbframe.io.files import existing, is_path, reading, suffix
 from pbframe.io.frames import free_name, from_pandas, is_pandas, tidy
 from pbframe.io.grid import Table
-from pbframe.io.numbers import mostly_numbers
+from pbframe.io.numbers import stray_word
 from pbframe.io.text import read_text
 
 _R_FILE = "an R object. Export it from R as h5ad, as a 10x folder or as a TSV file"
@@ -125,10 +125,8 @@ def with_row_names(table: Table, row_names: str) -> Table:
 
 def stray_text(table: Table, frame: pl.DataFrame) -> list[str]:
     """Notices of columns that one mistyped number has turned into text, and so into a factor."""
-    notices = []
-    for column in frame.get_columns()[1:] if table.notation else ():
-        if column.dtype == pl.String and mostly_numbers(column):
-            words = column.filter(column.cast(pl.Float64, strict=False).is_null()).drop_nulls()
-            if 0 < 2 * len(words) < column.count():
-                notices.append(f"Column {column.name!r} of {table.label} is text, because {words[0]!r} is no number.")
-    return notices
+    return [
+        f"Column {column.name!r} of {table.label} is text, because {word!r} is no number."
+        for column in (frame.get_columns()[1:] if table.notation else ())
+        if (word := stray_word(column)) is not None
+    ]

@@ -87,11 +87,17 @@ def genes_in_rows(table: Table, gene: str | None, samples: Collection[str], frac
     table.require_distinct_names()
     table, names, notices = _without_summaries(table, naming)
     columns = table.pick(counted)
-    counts = stack_counts(columns, fractional, lambda at, row: f"gene {names[row]!r} of sample {columns.names[at]!r}")
+    counts = stack_counts(columns, fractional, lambda at, row: _place(names[row], row, columns.names[at]))
     annotation = as_metadata(table.pick(sorted(set(others) - set(counted))))
     if doubtful := [column.name for column in annotation if column.dtype.is_numeric() or not column.count()]:
         notices.append(f"The columns {listing(doubtful)} were read as gene annotation, not as counts.")
     return Counted(pl.DataFrame({"sample": columns.names}), gene_table(names, annotation), counts, tuple(notices))
+
+
+def _place(gene: str | None, row: int, sample: str) -> str:
+    if gene:
+        return f"gene {gene!r} of sample {sample!r}"
+    return f"row {row + 1:,} below the header, which names no gene, under {sample!r}"
 
 
 def _gene_column(table: Table, samples: Collection[str]) -> int:

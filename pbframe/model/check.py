@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pbframe.data.display import Page
 from pbframe.design.balance import inflation, overlaps
 from pbframe.design.matrix import side_by_side
 from pbframe.design.strata import Stratum, Verdict
 from pbframe.errors import counted
 from pbframe.model.columns import Status, beside, keyed, notice_table, plain, stacked
-from pbframe.model.display import Page
 from pbframe.model.plan import Plan
 
 

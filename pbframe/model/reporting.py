@@ -1,7 +1,6 @@
 """`fit.report`: choose what the page holds, within a size that opens quickly and can be mailed."""
 
 from collections.abc import Sequence
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.files import PathLike, is_path
 from pbframe.io.writing import write_whole
 from pbframe.model.columns import FDR, beside
 from pbframe.model.methods_text import methods_text
@@ -37,8 +37,8 @@ GENES_BY_SAMPLE, SAMPLE_POINTS_IN_ALL = 4, 20_000
 TOP_GENES = 2_000  # of one contrast
 
 
-def write_report(fit: "Fit", path: str | PathLike[str]) -> Path:
-    if not isinstance(path, str | PathLike):
+def write_report(fit: "Fit", path: PathLike) -> Path:
+    if not is_path(path):
         raise PbframeError(f"The report needs a path, such as 'report.html', not {path!r}.")
     target = Path(path).expanduser()
     if target.is_dir():

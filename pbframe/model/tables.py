@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from pbframe.data.display import Page
 from pbframe.errors import counted
 from pbframe.model.columns import COMPONENTS, FDR, SAMPLE_COLUMNS, beside, frame_of, plain, scattered, stacked
 from pbframe.model.diagnostics import Diagnosis
-from pbframe.model.display import Page
 from pbframe.model.plan import Plan
 from pbframe.model.stratum_fit import StratumFit
 from pbframe.numerics.genes import full_log_likelihood

@@ -11,6 +11,7 @@ import tomli_w
 
 from pbframe.data.cells import scan_cells
 from pbframe.data.describe import Description, describe_source
+from pbframe.data.display import printable
 from pbframe.data.read import read_pseudobulk
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.files import existing
@@ -119,9 +120,8 @@ def _toml(value: str | list[str]) -> str:
 
 def _comment(text: str, indent: str = "") -> list[str]:
     """No label can end the comment: its line breaks and control characters are spelled out."""
-    printable = "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-    starts = {"initial_indent": f"# {indent}", "subsequent_indent": f"# {indent * 3}"}
-    return wrap(printable, WIDTH, break_on_hyphens=False, **starts)  # type: ignore[arg-type]
+    first, later = f"# {indent}", f"# {indent * 3}"
+    return wrap(printable(text), WIDTH, break_on_hyphens=False, initial_indent=first, subsequent_indent=later)
 
 
 def _column_lines(table: pl.DataFrame) -> list[str]:

@@ -184,3 +184,18 @@ def test_parquet_from_pandas(save, tmp_path):
     counts = pl.read_csv(COUNTS.encode()).to_pandas().set_index("gene").rename_axis(None)
     counts.to_parquet(tmp_path / "counts.parquet")
     assert_clean(pb.read_pseudobulk(tmp_path / "counts.parquet", save(SAMPLES)))
+
+
+@pytest.mark.parametrize("age", ["30.5", '"30,5"', "-"])
+def test_a_filter_names_the_word_that_made_a_column_text(save, age):
+    samples = save(f"sample,age\ns1,{age}\ns2,about 45\ns3,41\ns4,50\ns5,62\n", "samples.csv")
+    bulk = pb.read_pseudobulk(save("gene,s1,s2,s3,s4,s5\nA,1,2,3,4,5\n"), samples)
+    assert any("'about 45' is no number" in notice for notice in bulk.notices)
+    for verb in (bulk.filter, bulk.with_columns):
+        with pytest.raises(PbframeError, match="column 'age' is text, because 'about 45' is no number"):
+            verb(pl.col("age") > 40)
+
+
+def test_a_row_of_units_is_named_by_its_place(save):
+    with pytest.raises(PbframeError, match=r"row 1 below the header, which names no gene, under 's1'.*'reads'"):
+        pb.read_pseudobulk(save("gene,s1,s2\n,reads,reads\nA,1,2\nB,3,4\nC,5,6\n"))
