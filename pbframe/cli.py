@@ -12,6 +12,7 @@ from pbframe import __version__
 from pbframe.errors import PbframeError
 
 USER_ERROR, INTERRUPTED, CLOSED_PIPE, TERMINATED = 2, 130, 141, 143
+_READING_KEYS = ("encoding", "decimal", "sheet", "samples_sheet", "layout", "fractional")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -53,7 +54,7 @@ def _check(options: argparse.Namespace) -> str:
 def _init(options: argparse.Namespace) -> str:
     from pbframe.specfile.template import starter_spec
 
-    return starter_spec(options.data, options.metadata, options.encoding)
+    return starter_spec(options.data, options.metadata, **{key: getattr(options, key) for key in _READING_KEYS})
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -81,4 +82,11 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("data", metavar="DATA", type=Path, help="cell-level or sample-level counts")
     init.add_argument("metadata", metavar="METADATA", type=Path, nargs="?", help="a table of its cells or samples")
     init.add_argument("--encoding", metavar="NAME", help="that of text files, if not UTF-8")
+    init.add_argument("--decimal", metavar="MARK", help="'.' or ',', where a text file does not show which")
+    init.add_argument("--sheet", metavar="NAME", help="a workbook's sheet of sample-level counts, or of cell metadata")
+    init.add_argument("--samples-sheet", metavar="NAME", help="a workbook's sheet of samples")
+    init.add_argument(
+        "--layout", metavar="NAME", help="genes_in_rows, samples_in_rows or long, for sample-level counts"
+    )
+    init.add_argument("--fractional", action="store_const", const=True, help="accept estimated counts")
     return parser

@@ -132,3 +132,14 @@ def test_fission_answers_the_joint_test(shared):
     assert tested.height > 5000
     assert tested.filter(status="ok")["df_num"].unique().to_list() == [5]
     assert "SPBC2F12.09c" in tested.sort("p_value")["gene"][:10]
+
+
+def test_init_takes_the_options_that_a_refusal_asks_for(capsys):
+    Path("counts.csv").write_text("gene;s1;s2;s3;s4\nA;1,500;2;3;4\nB;5;6;7;8\nC;9;8;7;6\nD;1;1;1;1\n")
+    Path("samples.csv").write_text("sample;condition\ns1;ctrl\ns2;ctrl\ns3;stim\ns4;stim\n")
+    assert main(["init", "counts.csv", "samples.csv", "--decimal", ","]) == 2
+    assert "fractional" in capsys.readouterr().err
+    assert main(["init", "counts.csv", "samples.csv", "--decimal", ",", "--fractional"]) == 0
+    Path("spec.toml").write_text(capsys.readouterr().out, encoding="utf-8")
+    assert main(["check", "spec.toml"]) == 0
+    assert main(["init", str(SPECS.parent / "examples/data/pbmc.h5ad"), "--layout", "long"]) == 2

@@ -76,9 +76,7 @@ def join_cells(cells: pl.DataFrame, lookup: Lookup, pairs: Mapping[str, str], ba
     if "source" not in cells.columns or cells["source"].n_unique() == 1:
         return joined
     rates = (
-        cells.group_by("source", maintain_order=True)
-        .len()
-        .hstack([cells.select("source", hit=joined.matched).group_by("source", maintain_order=True).sum()["hit"]])
+        cells.select("source", hit=joined.matched).group_by("source", maintain_order=True).agg(pl.len(), pl.sum("hit"))
     )
     told = "; ".join(f"{name} {hits:,} of {total:,} ({hits / total:.0%})" for name, total, hits in rates.iter_rows())
     return Joined(joined.frame, joined.matched, (*joined.notices, f"Cells with a row in {lookup.label}: {told}."))

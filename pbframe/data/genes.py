@@ -12,6 +12,8 @@ from pbframe.io.frames import free_name
 from pbframe.io.grid import as_text
 from pbframe.io.wide import gene_table
 
+NOT_SHARED = "absent from some sources"  # the reason given for a dropped gene
+
 
 @dataclass(frozen=True)
 class SharedGenes:
@@ -91,7 +93,7 @@ def share_genes(tables: Mapping[str, pl.DataFrame], open_ended: frozenset[str] =
     lost = everything.filter(~everything.is_in(genes["gene"].implode())).to_frame()
     numbers = pl.int_range(genes.height, dtype=pl.Int32, eager=True)
     places = [table["gene"].replace_strict(genes["gene"], numbers, default=-1).to_numpy() for table in names.values()]
-    return SharedGenes(genes, places, account.dropping(lost, "absent from some sources"))
+    return SharedGenes(genes, places, account.dropping(lost, NOT_SHARED))
 
 
 def _same_genes(one: pl.DataFrame, other: pl.DataFrame) -> bool:

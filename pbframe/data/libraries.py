@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pbframe.data.genes import distinct_names, share_genes
+from pbframe.data.genes import NOT_SHARED, distinct_names, share_genes
 from pbframe.data.joins import Lookup, join, require_distinct
 from pbframe.data.long import spread
 from pbframe.data.matching import Match, account_for, best_match
@@ -144,7 +144,7 @@ def from_files(sources: Mapping[str, Any], request: Request, options: TableOptio
     counted = Counted(units, shared.genes, np.ascontiguousarray(np.concatenate(blocks)), notices)
     libraries = _described(counted, "the counts files", request, paths)
     lost = shared.account.dropped.drop("reason")
-    return replace(libraries, account=libraries.account.dropping(lost, "absent from some sources"))
+    return replace(libraries, account=libraries.account.dropping(lost, NOT_SHARED))
 
 
 def _described(counted: Counted, label: str, request: Request, *other_namings: Sequence[str]) -> Libraries:
@@ -157,8 +157,8 @@ def _described(counted: Counted, label: str, request: Request, *other_namings: S
     names = as_text(units.to_series()).fill_null("").to_list()
     match = best_match(samples, names, *other_namings)
     account = account_for(match, names, samples, label).noting(notices)
-    table = samples.frame[[row for row in match.rows if row is not None]]
-    written = samples.names(match.column).gather([row for row in match.rows if row is not None])
+    rows = [row for row in match.rows if row is not None]
+    table, written = samples.frame[rows], samples.names(match.column).gather(rows)
     if not as_text(table[match.column]).equals(written):
         table = table.with_columns(written)
     if match.found < len(names):

@@ -20,6 +20,7 @@ from pbframe.io.layout import CELL_COLUMNS, LongColumns, find_column, long_colum
 from pbframe.io.long import LongTable, Piece, from_long
 from pbframe.io.matrices import Dense
 from pbframe.io.tables import (
+    PANDAS_INDEX,
     TableOptions,
     as_metadata,
     index_first,
@@ -108,25 +109,25 @@ def _lazy(
     pieces: Sequence[Piece], label: str, request: TableRequest, partitions: list[str], paths: tuple[Path, ...]
 ) -> Source:
     empty = pieces[0].table.collect_schema().to_frame()
-    header = Table(label, empty.columns, empty.get_columns())
+    header = Table.of(label, empty)
     if not header.names:
         raise PbframeError(f"{label} has no columns. Check the table.")
     columns = long_columns(header, request.gene, request.count)
     if columns is None:
         return _wide_lazy(pieces, header, request, paths)
     names = (header.names[at] for at in (_cell_column(header, columns, request), columns.gene, columns.count))
-    pieces = [replace(piece, table=piece.table.drop("__index_level_0__", strict=False)) for piece in pieces]
+    pieces = [replace(piece, table=piece.table.drop(PANDAS_INDEX, strict=False)) for piece in pieces]
     cell, gene, count = names
     return from_long(LongTable(label, pieces, cell, gene, count, partitions, paths))
 
 
 def _metadata_names(header: Table, request: TableRequest) -> set[str]:
     cell = find_column(header, request.cell, *CELL_COLUMNS)
-    return {*request.metadata, "__index_level_0__", *([] if cell is None else [header.names[cell]])}
+    return {*request.metadata, PANDAS_INDEX, *([] if cell is None else [header.names[cell]])}
 
 
 def _barcode(cells: pl.DataFrame, request: TableRequest) -> str:
-    header = Table("the cell table", cells.columns, cells.get_columns())
+    header = Table.of("the cell table", cells)
     position = find_column(header, request.cell, *CELL_COLUMNS)
     return cells.columns[position or 0]
 
@@ -165,7 +166,7 @@ def _wide_lazy(pieces: Sequence[Piece], header: Table, request: TableRequest, pa
     if not others:
         raise unnamed_rows(header.label, "cell")
     described = rows.select(pl.nth(others)).collect()
-    table = index_first(Table(header.label, described.columns, described.get_columns()))
+    table = index_first(Table.of(header.label, described))
     cells = as_metadata(table, row_names="cell")
     if not cells.height:
         raise PbframeError(f"{header.label} has no rows. Check the table.")

@@ -24,6 +24,10 @@ class Table:
     columns: list[pl.Series]
     notation: Notation | None = None  # set where every column is still text
 
+    @classmethod
+    def of(cls, label: str, frame: pl.DataFrame) -> "Table":
+        return cls(label, frame.columns, frame.get_columns())
+
     @property
     def height(self) -> int:
         return len(self.columns[0]) if self.columns else 0

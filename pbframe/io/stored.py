@@ -11,7 +11,7 @@ import polars as pl
 
 from pbframe.errors import PbframeError
 from pbframe.io.counts import are_counts, require_room
-from pbframe.io.files import first_line, reading
+from pbframe.io.files import reading
 from pbframe.io.writing import drafted
 
 VERSION = 1
@@ -59,11 +59,8 @@ def write_stored(stored: Stored, path: Path) -> None:
     }
     rows = max(1, _VALUES_PER_ROW_GROUP // stored.genes.height)
     frame = stored.samples.hstack([pl.Series(_COUNTS, stored.counts)])
-    try:
-        with drafted(path) as draft:
-            frame.write_parquet(draft, row_group_size=rows, metadata={_KEY: json.dumps(header)})
-    except (OSError, pl.exceptions.PolarsError) as error:
-        raise PbframeError(f"Cannot write {path}: {first_line(error)}. Choose a file that can be written.") from error
+    with drafted(path) as draft:
+        frame.write_parquet(draft, row_group_size=rows, metadata={_KEY: json.dumps(header)})
 
 
 def read_stored(path: Path) -> Stored:

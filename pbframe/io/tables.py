@@ -16,6 +16,8 @@ from pbframe.io.grid import Table
 from pbframe.io.numbers import stray_word
 from pbframe.io.text import read_text
 
+PANDAS_INDEX = "__index_level_0__"  # the column in which pandas stores an unnamed index
+
 _R_FILE = "an R object. Export it from R as h5ad, as a 10x folder or as a TSV file"
 _CELL_LEVEL = "cell-level data, not a table. Open it with scan_cells"
 _NO_TABLES = {
@@ -80,7 +82,7 @@ def open_table(source: Any, role: str, options: TableOptions, most_rows: int | N
             return from_pandas(source, role)
         if isinstance(source, pl.LazyFrame | pl.DataFrame):
             frame = source.collect() if isinstance(source, pl.LazyFrame) else source
-            return Table(role, frame.columns, frame.get_columns())
+            return Table.of(role, frame)
     raise PbframeError(f"Expected a path, a polars frame or a pandas frame as {role}, not {type(source).__name__}.")
 
 
@@ -88,7 +90,7 @@ def _open_file(path: Path, options: TableOptions, most_rows: int | None) -> Tabl
     if is_parquet(path):
         with reading(path):
             frame = scan_parquet(path).slice(0, most_rows).collect()
-        return index_first(Table(path.name, frame.columns, frame.get_columns()))
+        return index_first(Table.of(path.name, frame))
     if suffix(path) in excel.SUFFIXES:
         return excel.read_sheet(path, options.sheet, options.decimal, options.sheet_keyword)
     if suffix(path) in _NO_TABLES:
@@ -100,7 +102,7 @@ def _open_file(path: Path, options: TableOptions, most_rows: int | None) -> Tabl
 
 def index_first(table: Table) -> Table:
     """pandas stores an unnamed index last. It is no data where it only numbers the rows."""
-    if table.names[-1:] != ["__index_level_0__"]:
+    if table.names[-1:] != [PANDAS_INDEX]:
         return table
     *columns, index = table.columns
     if index.dtype.is_integer() and not all(column.dtype.is_numeric() for column in columns):

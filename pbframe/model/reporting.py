@@ -9,7 +9,7 @@ import polars as pl
 
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.files import PathLike, is_path
-from pbframe.io.writing import write_whole
+from pbframe.io.writing import drafted
 from pbframe.model.columns import FDR, beside
 from pbframe.model.methods_text import methods_text
 from pbframe.model.views import (
@@ -44,10 +44,8 @@ def write_report(fit: "Fit", path: PathLike) -> Path:
     if target.is_dir():
         raise PbframeError(f"{target} is a folder. Name the report's file, such as {target / 'report.html'}.")
     html = render(_report(fit), vega_script())
-    try:
-        write_whole(target, html)
-    except OSError as error:
-        raise PbframeError(f"Cannot write {target}: {error.strerror}. Choose a place that you can write to.") from error
+    with drafted(target) as draft:
+        draft.write_text(html, encoding="utf-8")
     return target
 
 
@@ -218,12 +216,12 @@ def _top_genes(fit: "Fit", contrasts: Sequence[ContrastView]) -> Table:
     numbers = ["mean_log2_cpm", "log2_fc", "conf_low", "conf_high", "log2_fc_shrunk", "p_value", "p_adj"]
     p_values = fit._results["p_value"].to_numpy().reshape(len(contrasts), -1)
     most = TOP_GENES
-    while most > 1 and sum(_listed(view, most) for view in tested) > MOST_ROWS:
+    while most > 1 and sum(_top_gene_count(view, most) for view in tested) > MOST_ROWS:
         most = most * 9 // 10
     rows = [
         view.place * p_values.shape[1] + np.argpartition(p_values[view.place], count - 1)[:count]
         for view in tested
-        if (count := _listed(view, most))
+        if (count := _top_gene_count(view, most))
     ]
     top = fit._results[[*keys, "gene", *numbers, "status"]][np.sort(np.concatenate(rows))]
     top = top.sort("p_value", maintain_order=True).head(MOST_ROWS)
@@ -234,5 +232,5 @@ def _top_genes(fit: "Fit", contrasts: Sequence[ContrastView]) -> Table:
     return Table("", top, f"{note} fit.results has every gene.")
 
 
-def _listed(view: ContrastView, most: int) -> int:
+def _top_gene_count(view: ContrastView, most: int) -> int:
     return min(view.tested, most, max(view.discoveries, most // 2, 1))

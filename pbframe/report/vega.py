@@ -5,7 +5,8 @@ from pathlib import Path
 
 import vl_convert
 
-from pbframe.io.writing import write_whole
+from pbframe.errors import PbframeError
+from pbframe.io.writing import drafted
 
 CACHE = Path(__file__).parent / "__pycache__"
 
@@ -16,6 +17,6 @@ def vega_script() -> str:
     if kept.is_file():
         return kept.read_text(encoding="utf-8")
     script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-    with suppress(OSError):  # a read-only installation bundles in each process
-        write_whole(kept, script)
+    with suppress(PbframeError), drafted(kept) as draft:  # a read-only installation bundles in each process
+        draft.write_text(script, encoding="utf-8")
     return script

@@ -34,10 +34,13 @@ class Opened:
     by: list[str] = field(default_factory=list)
 
 
-def starter_spec(data: Path, metadata: Path | None = None, encoding: str | None = None) -> str:
-    """The first guess that passes the design check; or else a spec to complete, which says what it lacks."""
-    description = describe_source(data, encoding=encoding)
-    opened = _open(data, metadata, encoding, description)
+def starter_spec(data: Path, metadata: Path | None = None, **options: Any) -> str:
+    """The first guess that passes the design check; or else a spec to complete, which says what it lacks.
+
+    `options` are keys that say how to read the data, such as `encoding`.
+    """
+    description = describe_source(data, encoding=options.get("encoding"), sheet=options.get("sheet"))
+    opened = _open(data, metadata, options, description)
     blank = Guess(opened.sample or _BLANK.sample, opened.by, _BLANK.formula, _BLANK.contrast)
     failures = []
     for guess in guesses(opened.table, opened.sample, opened.by, opened.of_cells):
@@ -55,17 +58,19 @@ def starter_spec(data: Path, metadata: Path | None = None, encoding: str | None 
     return _text(opened, description, *(failures[0] if failures else (blank, advice)))
 
 
-def _open(data: Path, metadata: Path | None, encoding: str | None, description: Description) -> Opened:
+def _open(data: Path, metadata: Path | None, options: dict[str, Any], description: Description) -> Opened:
     of_cells = description.kind == "cells"
     layers = sorted(description.count_layers, key=lambda layer: (layer != "X", "count" not in layer.lower()))
     reading: dict[str, Any] = {
         "counts": existing(data).as_posix(),
         "cells" if of_cells else "samples": metadata and existing(metadata).as_posix(),
         "layer": layers[0] if layers and layers[0] != "X" else None,
-        "encoding": encoding,
+        **options,
     }
     reading = {key: value for key, value in reading.items() if value is not None}
     if of_cells:
+        if unusable := [key for key in ("layout", "samples_sheet") if key in reading]:
+            raise PbframeError(f"{data} holds cells, and {unusable[0]} is for sample-level counts. Leave it out.")
         cells = scan_cells(**reading)
         return Opened(reading, True, cells.metadata.collect(), cells.genes)
     bulk = read_pseudobulk(**reading)
@@ -110,10 +115,10 @@ def _setting(pair: tuple[str, Any], remark: str = "") -> str:
     return f"{key} = {_toml(value)}" + f"  # {remark}" * bool(remark)
 
 
-def _toml(value: str | list[str]) -> str:
+def _toml(value: str | bool | list[str]) -> str:
     if isinstance(value, list):
         return _toml(value[0]) if len(value) == 1 else f"[{', '.join(map(_toml, value))}]"
-    if '"' in value and "'" not in value and value.isprintable():
+    if isinstance(value, str) and '"' in value and "'" not in value and value.isprintable():
         return f"'{value}'"
     return tomli_w.dumps({"key": value}).removeprefix("key = ").removesuffix("\n")
 
