@@ -43,7 +43,7 @@ class Shuffler:
 
     @property
     def distinct(self) -> float:
-        """The labellings other than the real one. A labelling and its mirror image test the same thing."""
+        """The labellings other than the real one. Those that only rename the groups count once."""
         between, within = self._labels(self._between), self._labels(self._within)
         sets = [Counter(between[place] for place in self._leaders)]
         sets += [
@@ -51,11 +51,27 @@ class Shuffler:
             for unit in range(len(self._leaders))
         ]
         log_count = sum(lgamma(found.total() + 1) - sum(lgamma(size + 1) for size in found.values()) for found in sets)
-        mirrored = [
-            len(part[0]) == 2 and all(len(set(found.values())) == 1 == len(found) - 1 for found in part)
-            for part in (sets[:1], sets[1:])
-        ]
-        return float(round(exp(min(log_count, 600)) / 2 ** sum(mirrored)) - 1)
+        renamings = sum(
+            self._log_renamings(names, part) for names, part in ((self._between, sets[:1]), (self._within, sets[1:]))
+        )
+        return float(round(exp(min(log_count - renamings, 600))) - 1)
+
+    def _log_renamings(self, names: list[str], sets: list[Counter]) -> float:
+        """Levels that occur equally often in every set can swap names."""
+        if len(names) != 1 or not self._is_symmetric(names[0]):
+            return 0.0
+        alike = Counter(tuple(found[level] for found in sets) for level in set().union(*sets))
+        return sum(lgamma(size + 1) for size in alike.values())
+
+    def _is_symmetric(self, name: str) -> bool:
+        """Whether the test is the same when the variable's levels swap names."""
+        question = self._verdict.question
+        is_factor = self._stratum.matrix.values[name].dtype == object or len(self._verdict.groups) > 1
+        return self._codes[name].max() == 1 or (question.joint and not question.profiles and is_factor)
+
+    @property
+    def is_interaction(self) -> bool:
+        return len(self._codes) > 1
 
     def draw(self, count: int, random: np.random.Generator) -> Iterator[tuple[Stratum, Verdict]]:
         """Up to `count` distinct relabelled strata in which the contrast can be tested."""
@@ -76,9 +92,13 @@ class Shuffler:
                     return
 
     def _partition(self, sources: dict[str, Ints] | None) -> tuple[tuple[int, ...], ...]:
-        """The labelling, with a two-level variable turned so that it and its mirror image agree."""
-        columns = [codes if sources is None else codes[sources[name]] for name, codes in self._codes.items()]
-        return tuple(tuple((codes ^ codes[0] if codes.max() == 1 else codes).tolist()) for codes in columns)
+        """The labelling, with levels numbered as they first appear where their names do not matter."""
+        columns = []
+        for name, codes in self._codes.items():
+            labels = (codes if sources is None else codes[sources[name]]).tolist()
+            first_seen = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+            columns.append(tuple(map(first_seen.__getitem__, labels) if self._is_symmetric(name) else labels))
+        return tuple(columns)
 
     def _relabelled(self, sources: dict[str, Ints]) -> Stratum:
         matrix, rows = self._stratum.matrix, self._stratum.rows[self._samples]

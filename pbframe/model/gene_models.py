@@ -28,9 +28,11 @@ class Spread(NamedTuple):
     df: Floats
 
     @classmethod
-    def of(cls, scale: Floats, df: Floats) -> "Spread":
+    def of(cls, moderated: Moderated, counting_noise: Floats) -> "Spread":
+        """Without a prior, tied counts would claim a variance of zero, so the scale of counting noise is the least."""
+        floor = np.where(moderated.prior_df > 0, SMALLEST_SCALE, counting_noise)
         # With no information on its variance, a gene gets a p-value near one.
-        return cls(np.maximum(scale, SMALLEST_SCALE), np.maximum(df, 0.01))
+        return cls(np.maximum(moderated.posterior, floor), np.maximum(moderated.total_df, 0.01))
 
 
 class UnitSpread(NamedTuple):
@@ -77,11 +79,12 @@ def _quasi(genes: Genes, abundance: Floats, robust: bool, executor: Executor | N
     moderated = moderate(fit.quasi_dispersion, fit.df, smoother, tiered=False)
     columns = {"working_dispersion": genes.dispersion, "quasi_dispersion": moderated.posterior}
     genes = replace(genes, coefficients=Coefficients(fit.levels, fit.dense))
-    model = GeneModel(genes, fit.converged, fit.deviance, Spread.of(moderated.posterior, moderated.total_df), columns)
+    counting_noise = 1 / (1 + working * fit.mean_count)
+    model = GeneModel(genes, fit.converged, fit.deviance, Spread.of(moderated, counting_noise), columns)
     if not robust:
         return model
     clipped = moderate(fit.robust_spread[0], fit.robust_spread[1], smoother)
-    spread = Spread.of(clipped.posterior, clipped.total_df)
+    spread = Spread.of(clipped, counting_noise)
     return replace(model, robust_spread=spread, table=table, background=fit.robust_spread[2:])
 
 
@@ -174,5 +177,5 @@ def _voom(genes: Genes, executor: Executor | None) -> GeneModel:
     (variance,) = genes.map(partial(voom.variance_block, curve), executor, "Fitting genes")
     df = np.full(genes.size, float(len(genes.counts) - genes.design.columns))
     moderated = moderate(variance, df, Smoother(np.zeros(genes.size)), robust=False, tiered=False)
-    spread = Spread.of(moderated.posterior, moderated.total_df)
+    spread = Spread.of(moderated, np.exp(-log_count) * voom.weights_at(curve, log_count))
     return GeneModel(genes, np.ones(genes.size, dtype=bool), variance, spread, curve=curve)

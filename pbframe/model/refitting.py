@@ -121,10 +121,17 @@ def _p_value_summary(results: pl.DataFrame) -> dict[str, Any]:
 
 
 def _described(table: pl.DataFrame, verdict: Verdict, shuffler: Shuffler, resemblance: list[float]) -> pl.DataFrame:
-    note = (
-        f"The design has too few distinct permutations ({shuffler.distinct:.0f} besides the real labels) to judge "
-        "calibration, and each keeps part of any real effect."
-    )
+    notes = []
+    if shuffler.distinct < FEWEST_PERMUTATIONS:
+        notes.append(
+            f"The design has too few distinct permutations ({shuffler.distinct:.0f} besides the real labels) to judge "
+            "calibration, and each keeps part of any real effect."
+        )
+    if shuffler.is_interaction:
+        notes.append(
+            "Permuting several variables turns their main effects into unmodelled structure, so these discoveries "
+            "overstate the test's false ones."
+        )
     return table.select(
         pl.lit(verdict.question.label).alias("contrast"),
         pl.int_range(pl.len()).alias("permutation"),
@@ -133,5 +140,5 @@ def _described(table: pl.DataFrame, verdict: Verdict, shuffler: Shuffler, resemb
         pl.all(),
         pl.lit(shuffler.scheme).alias("permuted"),
         pl.lit(shuffler.distinct).alias("distinct_permutations"),
-        pl.lit(note if shuffler.distinct < FEWEST_PERMUTATIONS else None, pl.String).alias("note"),
+        pl.lit(" ".join(notes) or None, pl.String).alias("note"),
     )

@@ -62,6 +62,8 @@ def interval(estimate: Floats, error: Floats, root: Floats, df: Floats) -> tuple
     near = np.where(
         strength > critical, size * (1 - critical / np.maximum(strength, critical)), (strength - critical) * error
     )
+    # Beside a group of few counts the root is convex, and Wald's bound is the safer.
+    near = np.minimum(near, np.maximum(size - critical * error, near / 2))
     far = size + critical * error
     return np.where(estimate < 0, -far, near), np.where(estimate < 0, -near, far)
 

@@ -22,6 +22,7 @@ class QuasiFit(NamedTuple):
     deviance: Floats
     quasi_dispersion: Floats
     df: Floats
+    mean_count: Floats
     robust_spread: Floats  # the rows of `robust.residual_spread`, or none
 
 
@@ -51,5 +52,6 @@ def fit_block(table: MomentTable, with_robust: bool, genes: Genes) -> QuasiFit:
         deviance,
         np.where(df > SATURATED, corrected / np.maximum(df, SATURATED), 0),
         df,
+        counts.mean(axis=0),
         np.reshape(spread, (len(spread), genes.size)),
     )

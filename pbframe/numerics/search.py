@@ -11,7 +11,7 @@ Objective = Callable[[Floats], Floats]  # parameters x problems -> problems
 
 WIDTH = 2e-3
 LONGEST_STEP = 1.5
-MOST_ROUNDS = 40
+MOST_ROUNDS = 150
 
 
 class Optimum(NamedTuple):
@@ -35,7 +35,7 @@ def maximise(
         point, floor, ceiling = best.point[:, active], low[:, active], high[:, active]
         value, slope, curvature = _derivatives(objective_for(active), point, floor)
         pinned = ((point <= floor) & (slope <= 0)) | ((point >= ceiling) & (slope >= 0))
-        target = np.clip(point + _step(slope, curvature, pinned), floor, ceiling)
+        target = _within_bounds(point, _step(slope, curvature, pinned), floor, ceiling)
         worse = value < anchor_value[active] - 1e-6
         target = np.where(worse, (point + anchor[:, active]) / 2, target)
         better = active[~worse]
@@ -47,6 +47,13 @@ def maximise(
         if not len(active):
             break
     return best
+
+
+def _within_bounds(point: Floats, step: Floats, floor: Floats, ceiling: Floats) -> Floats:
+    """Shorten the whole step to the first bound that it meets. Clipping each parameter alone would zigzag."""
+    room = np.where(step < 0, point - floor, ceiling - point)
+    share = np.where(room > WIDTH, np.minimum(room / (np.abs(step) + 1e-100), 1), 1).min(axis=0)
+    return np.clip(point + share * (1 + 1e-9) * step, floor, ceiling)
 
 
 def _derivatives(objective: Objective, point: Floats, floor: Floats) -> tuple[Floats, Floats, Floats]:

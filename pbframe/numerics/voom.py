@@ -31,8 +31,11 @@ def trend_points(genes: Genes) -> tuple[Floats, Floats]:
 def _weighted(curve: Curve, genes: Genes) -> tuple[Projector, Floats]:
     response = _response(genes)
     log_counts = fitted(genes.design, Projector(genes.design, np.ones_like(response)).coefficients(response))
-    spread = np.maximum(np.interp(log_counts + genes.offset_column, *curve), 1e-3)
-    return Projector(genes.design, 1 / np.square(np.square(spread))), response
+    return Projector(genes.design, weights_at(curve, log_counts + genes.offset_column)), response
+
+
+def weights_at(curve: Curve, log_counts: Floats) -> Floats:
+    return 1 / np.square(np.square(np.maximum(np.interp(log_counts, *curve), 1e-3)))
 
 
 def variance_block(curve: Curve, genes: Genes) -> tuple[Floats]:

@@ -170,6 +170,15 @@ def test_calibration_respects_the_design_and_says_when_it_is_too_small(formula, 
     assert found["resemblance"][1:].max() < 0.9
 
 
+def test_calibration_counts_renamed_groups_once():
+    fit = pb.DesignSpec("~ dose", contrast=pb.term("dose")).fit(
+        simulated_bulk(sample_table(6, dose=list("aabbcc")), 60)
+    )
+    found = fit.calibrate(50)
+    assert (found["distinct_permutations"][0], found.height - 1) == (14, 14)
+    assert found["resemblance"][1:].max() < 0.9
+
+
 def test_labels_stay_text_in_a_notebook():
     samples = sample_table(8, tissue="<script>alert(1)</script>")
     fit = SPEC.fit(simulated_bulk(samples, by="tissue"))

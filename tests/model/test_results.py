@@ -266,3 +266,23 @@ def test_a_long_frame_pipes_into_the_fit():
     spec = pb.DesignSpec("~ condition", contrast=TREATED)
     long = bulk.counts.collect().join(bulk.samples, on="sample")
     assert_frame_equal(long.pipe(spec.fit, sample="sample").results, spec.fit(bulk).results)
+
+
+@pytest.mark.parametrize("test", TESTS)
+def test_tied_counts_of_a_lone_gene_are_no_evidence(test):
+    found = results([10, 11] * 3, sample_table(6, zero=0.0), test=test, offset="zero", min_count=0)
+    assert found["p_value"].item() > 0.5
+
+
+def test_intervals_cover_a_strong_decrease():
+    truth = np.where(np.arange(3000) < 400, -6.0, 0)
+    counts = nb_counts(6, 3000, log_effects=np.outer(np.arange(6) % 2, truth) * np.log(2))
+    found = results(counts, sample_table(6), normalize="median_ratio", min_count=0)[:400]
+    assert ((found["conf_low"] < -6) & (found["conf_high"] > -6)).mean() > 0.93
+
+
+def test_a_very_shallow_group_makes_no_discoveries():
+    counts = nb_counts(20, 5000, log_effects=-np.log(100) * (np.arange(20) % 2)[:, None], level=3.5)
+    found = results(counts, sample_table(20))
+    assert abs(found.top_k(200, by="mean_log2_cpm")["log2_fc"].median()) < 0.1
+    assert (found["p_adj"] < 0.05).sum() == 0

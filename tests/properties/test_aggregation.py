@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.io
+import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
@@ -49,8 +50,8 @@ def h5ad(layout, dtype, compression=None):
 
 def zarr_store(version, layout):
     def write(counts, obs, folder):
-        with anndata.settings.override(zarr_write_format=version):
-            as_anndata(counts, obs, layout).write_zarr(folder / "cells.zarr")
+        root = zarr.open_group(folder / "cells.zarr", mode="w", zarr_format=version)
+        anndata.io.write_elem(root, "/", as_anndata(counts, obs, layout))
         return (folder / "cells.zarr",)
 
     return write
