@@ -9,7 +9,7 @@ from pbframe.numerics.arrays import Counts, Floats
 from pbframe.tasks import ordered_map
 
 RATIO_TRIM, ABUNDANCE_TRIM = 0.3, 0.05
-DEPTH_GAP, ZERO_SHARE, SEEN_COUNT = 20.0, 0.05, 10.0
+DEPTH_GAP, ZERO_SHARE, SEEN_COUNT = 20.0, 0.05, 5.0
 ENOUGH_GENES = 50  # for a median to be steady
 VALUES_PER_TASK = 60_000
 
@@ -70,25 +70,22 @@ def _tmm(counts: Counts, library_size: Floats) -> Floats:
         reference = int(np.lexsort((-library_size, distance))[0])
     else:
         reference = np.sqrt(counts).sum(axis=1).argmax()
-    ratios = _by_samples(partial(_trimmed_means, counts[reference], library_size[reference]), counts, library_size)
-    _mend_shallow(ratios, counts, library_size, reference)
-    return 2**ratios
+    if _has_shallow_pair(counts, library_size, reference):
+        return 2 ** _by_samples(partial(_against_pool, counts.sum(axis=0), library_size.sum()), counts, library_size)
+    return 2 ** _by_samples(partial(_trimmed_means, counts[reference], library_size[reference]), counts, library_size)
 
 
-def _mend_shallow(ratios: Floats, counts: Counts, library_size: Floats, reference: int) -> None:
-    """Where one of a pair is far shallower and full of zeros, leaving those out would bias its ratio upwards.
+def _has_shallow_pair(counts: Counts, library_size: Floats, reference: int) -> bool:
+    """Whether one of a pair is far shallower and has many zeros. Leaving those out would bias its ratio upwards."""
+    far = np.abs(np.log(library_size / library_size[reference])) > np.log(DEPTH_GAP)
+    lopsided = np.count_nonzero((counts[far] == 0) != (counts[reference] == 0), axis=1)
+    return counts.shape[1] > ENOUGH_GENES and bool((lopsided > ZERO_SHARE * counts.shape[1]).any())
 
-    Such a pair is compared on the genes that are abundant enough to be seen in both.
-    """
-    far = np.flatnonzero(np.abs(np.log(library_size / library_size[reference])) > np.log(DEPTH_GAP))
-    shares = counts.sum(axis=0) / library_size.sum() if len(far) else np.empty(0)
-    for sample in far.tolist():
-        shallow, deep = (sample, reference) if library_size[sample] < library_size[reference] else (reference, sample)
-        detected = counts[deep] > 0
-        if np.sum(detected & (counts[shallow] == 0)) > ZERO_SHARE * detected.sum() and len(shares) > ENOUGH_GENES:
-            seen = shares >= min(SEEN_COUNT / library_size[shallow], np.partition(shares, -ENOUGH_GENES)[-ENOUGH_GENES])
-            pair = counts[reference, seen], library_size[reference], counts[[sample]][:, seen], library_size[[sample]]
-            ratios[sample] = _trimmed_means(*pair)[0]
+
+def _against_pool(pool: Counts, pool_size: float, counts: Counts, library_size: Floats) -> Floats:
+    """Each sample against the sum of all, on the genes that are abundant enough to be seen at its depth."""
+    least = np.minimum(SEEN_COUNT * pool_size / library_size, np.partition(pool, -ENOUGH_GENES)[-ENOUGH_GENES])
+    return _trimmed_means(pool, pool_size, counts * (pool >= least[:, None]), library_size)
 
 
 def _trimmed_means(reference: Counts, reference_size: float, counts: Counts, library_size: Floats) -> Floats:
