@@ -82,7 +82,8 @@ def published() -> list[dict[str, object]]:
     autism = fit.results.hstack(table).with_columns(own_mean=(bulk.sums().counts / sizes[:, None]).mean(axis=0))
     autism = autism.filter(pl.col("baseMean") > 20)
     # DESeq2 replaces outlying counts, which shows in a baseMean that is not the mean of the counts.
-    untouched = autism.filter((pl.col("own_mean") / pl.col("baseMean") - 1).abs() < 1e-3)
+    ratio = pl.col("own_mean") / pl.col("baseMean")
+    untouched = autism.filter((ratio / ratio.median() - 1).abs() < 1e-3)
     spec = pb.DesignSpec("~ condition", contrast=pb.versus("condition", "Snf2", "WT"), test="lrt")
     table = pl.read_csv(
         folder / "yeast_edger_glm.txt.gz", separator="\t", comment_prefix="#", quote_char=None, infer_schema_length=None

@@ -15,7 +15,7 @@ from inputs import TREATED, cohort, conditions, frames, kang_sums, show, simulat
 
 import pbframe as pb
 
-GENES, SPLITS = 3_000, 100
+GENES, SPLITS = 3_000, 200
 
 
 @dataclass
@@ -106,7 +106,7 @@ def designs() -> None:
     for name, draw in cases().items():
         means = pl.DataFrame([one_split(draw(rng), rng) for _ in range(SPLITS)]).mean()
         rows.append({"case": name, **means.row(0, named=True)})
-    show(rows)
+    show([*rows, pl.DataFrame(rows).mean().with_columns(case=pl.lit("all")).row(0, named=True)])
 
 
 def power() -> None:
