@@ -14,8 +14,12 @@ Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Counts = NDArray[Any]  # int64, or float64 where counts are estimated
 
-BLOCK_VALUES = 150_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
+BLOCK_VALUES = 80_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
 VECTOR_GENES = 32
+
+# glibc hands a block's temporaries back to the system, and faults them in again for the next, until it has once seen a
+# larger buffer freed. This one is never touched, so it costs no memory.
+np.empty(30 * 2**20, np.uint8)
 
 
 def gene_blocks(samples: int, genes: int) -> list[slice]:
