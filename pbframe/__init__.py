@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pbframe.errors import PbframeError
+from pbframe.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pbframe.data.cells import Cells, scan_cells
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
     from pbframe.model.fit import Fit
     from pbframe.model.spec import DesignSpec
     from pbframe.specfile.run import run
-
-__version__ = "0.1.0"
 
 __all__ = [
     "Cells",

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pbframe import __version__
 from pbframe.errors import PbframeError
+from pbframe.version import __version__
 
 USER_ERROR, INTERRUPTED, CLOSED_PIPE, TERMINATED = 2, 130, 141, 143
 _READING_KEYS = ("encoding", "decimal", "sheet", "samples_sheet", "layout", "fractional")

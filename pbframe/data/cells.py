@@ -21,6 +21,7 @@ from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.blocks import Source
 from pbframe.io.cell_tables import TableRequest
 from pbframe.io.files import named_sources, stamp
+from pbframe.io.forks import require_own_process
 from pbframe.io.layout import CELL_COLUMNS
 from pbframe.io.sources import open_source
 from pbframe.io.tables import TableOptions
@@ -144,6 +145,7 @@ def scan_cells(
         decimal: `"."` or `","`, where a text file does not show which.
         sheet: The sheet of a workbook that holds `cells`.
     """
+    require_own_process()
     options, lookup = TableOptions(encoding, decimal), None
     if cells is not None:
         keys = ["source", "barcode", "cell", *([cell] if cell else [])]

@@ -15,6 +15,7 @@ from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.sums import Sums
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.files import existing, is_path, named_sources
+from pbframe.io.forks import require_own_process
 from pbframe.io.stored import is_stored, read_stored
 from pbframe.io.tables import TableOptions, open_table
 
@@ -53,6 +54,7 @@ def read_pseudobulk(
         sheet: The sheet of counts in a workbook.
         samples_sheet: The sheet of samples in a workbook.
     """
+    require_own_process()
     sample_keys, stratum_keys = key_names(sample, "sample"), key_names(by, "by")
     if is_path(counts) and is_stored(existing(counts)):
         if samples is not None:

@@ -14,6 +14,7 @@ from pbframe.io.arrays import MemoryArray
 from pbframe.io.blocks import BLOCK_VALUES, Block, Source, Window, touched
 from pbframe.io.counts import stack_counts
 from pbframe.io.files import existing, is_path
+from pbframe.io.forks import require_own_process
 from pbframe.io.frames import free_name
 from pbframe.io.grid import Table
 from pbframe.io.layout import CELL_COLUMNS, LongColumns, find_column, long_columns
@@ -201,6 +202,7 @@ class _Rows:
 
 
 def _add_rows(codes: np.ndarray, query: pl.LazyFrame, window: Window) -> None:
+    require_own_process()
     slots, seen = window.slots(codes), 0
     for batch in query.collect_batches(chunk_size=1 + _PART_VALUES // len(window.genes)):
         window.add_dense(slots[batch.to_series().to_numpy()], batch[:, 1:].to_numpy(order="c"))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.io.blocks import BLOCK_VALUES, Block, Window, touched
+from pbframe.io.forks import require_own_process
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ def entry_query(table: pl.LazyFrame, cell: pl.Expr, gene: pl.Expr, count: pl.Exp
 
 
 def _add_entries(codes: np.ndarray, query: pl.LazyFrame, rows: int | None, window: Window) -> None:
+    require_own_process()
     slots, seen = window.slots(codes), 0
     for batch in query.collect_batches(chunk_size=BLOCK_VALUES // 4):
         window.add_entries(slots, *(column.to_numpy() for column in batch))

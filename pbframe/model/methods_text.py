@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from pbframe import __version__
 from pbframe.errors import counted, listing
 from pbframe.model.columns import FDR
+from pbframe.version import __version__
 
 if TYPE_CHECKING:
     from pbframe.model.fit import Fit

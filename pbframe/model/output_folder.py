@@ -19,10 +19,10 @@ from typing import Any
 
 import polars as pl
 
-from pbframe import __version__
 from pbframe.errors import PbframeError, listing
 from pbframe.io.files import PathLike, first_line, is_path
 from pbframe.tasks import ordered_map
+from pbframe.version import __version__
 
 Writer = Callable[[Path], object]
 

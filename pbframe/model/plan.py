@@ -27,6 +27,7 @@ from pbframe.design.units import (
 )
 from pbframe.design.variables import SampleTable, question_bare_columns
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.forks import require_own_process
 from pbframe.model.columns import RESERVED, SAMPLE_COLUMNS
 from pbframe.model.offsets import LIBRARY_SIZE, Offset
 from pbframe.model.spec import DesignSpec
@@ -36,6 +37,7 @@ REASONS_SHOWN = 3
 
 
 def as_pseudobulk(data: Any, samples: Any, reading: Mapping[str, Any]) -> Pseudobulk:
+    require_own_process()
     if hasattr(data, "pseudobulk"):
         raise PbframeError('Cells do not replicate, so sum them first: cells.pseudobulk(sample="donor").')
     if not isinstance(data, Pseudobulk):

@@ -1,10 +1,11 @@
 """Compiled kernels stay current, and work wherever and however Python runs them."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -56,3 +57,14 @@ def test_concurrent_fits_agree():
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(lambda _: spec.fit(bulk).results, range(4))
     assert all(first.equals(other) for other in others)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_kernels_run_in_a_forked_child_and_polars_is_refused_there():
+    bulk, spec = simulated_bulk(sample_table(60), 2000), pb.DesignSpec("~ condition", contrast=TREATED)
+    expected = spec.fit(bulk).results
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+        assert spec.fit(bulk, executor=pool).results.equals(expected)
+        with pytest.raises(pb.PbframeError, match="spawn"):
+            pool.submit(pb.read_pseudobulk, "counts.tsv").result(timeout=60)
