@@ -66,8 +66,7 @@ class Basis:
 
     def variances(self, weights: Combinations) -> Floats:
         """Of each combination's least-squares estimate, for samples of unit variance."""
-        from_levels = np.bincount(weights.owners, np.square(weights.weights) / self.sizes[weights.levels], weights.size)
-        return from_levels + np.square(weights.dense).sum(axis=1)
+        return weights.least_squares_variances(self.sizes)
 
     def unit_directions(self, weights: Combinations, samples: Ints) -> Floats:
         """Some rows of `Design.directions` scaled to unit length, without a pass over the other samples."""

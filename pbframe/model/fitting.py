@@ -5,7 +5,6 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-import numpy as np
 import polars as pl
 
 from pbframe.design.strata import Stratum
@@ -30,7 +29,7 @@ def shared_pool(executor: Executor | None) -> Iterator[Executor]:
             yield pool
 
 
-def side_by_side(
+def map_fits(
     work: Callable[[Item, Executor], Result], items: Sequence[Item], executor: Executor | None, label: str
 ) -> list[Result]:
     """Several strata at once, each submitting its blocks of genes to the one executor."""
@@ -51,10 +50,10 @@ def fit_strata(plan: Plan, executor: Executor | None) -> list[StratumFit]:
         exposure = Exposure.of(plan.spec, stratum, counts, library_size[rows], None if offset is None else offset[rows])
         return StratumFit.of(plan.spec, stratum, sums.genes["gene"], exposure, pool)
 
-    return side_by_side(fit, plan.strata, executor, "Fitting strata")
+    return map_fits(fit, plan.strata, executor, "Fitting strata")
 
 
 def test_strata(fits: Sequence[StratumFit], verdicts: Verdicts, executor: Executor | None) -> pl.DataFrame:
     pairs = list(zip(fits, verdicts, strict=True))
-    results = side_by_side(lambda pair, pool: pair[0].results(pair[1], pool), pairs, executor, "Testing strata")
-    return with_global_fdr(stacked(results), int(np.sum([len(row) for row in verdicts])))
+    results = map_fits(lambda pair, pool: pair[0].results(pair[1], pool), pairs, executor, "Testing strata")
+    return with_global_fdr(stacked(results), sum(map(len, verdicts)))

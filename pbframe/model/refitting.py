@@ -13,7 +13,7 @@ from pbframe.design.strata import Verdict
 from pbframe.errors import PbframeError, unknown
 from pbframe.model.columns import FDR, beside, stacked
 from pbframe.model.comparing import COMPARED, with_changes
-from pbframe.model.fitting import side_by_side
+from pbframe.model.fitting import map_fits
 from pbframe.model.plan import Plan
 from pbframe.model.stratum_fit import StratumFit
 
@@ -64,7 +64,7 @@ def influence(
         both = with_changes(both.insert_column(len(keys), pl.lit(name).alias("left_out")))
         return both.rename(lambda column: column.replace("_other", "_without")) if by_gene else _summarise(both, keys)
 
-    return stacked(side_by_side(without, cases, executor, "Leaving out units"))
+    return stacked(map_fits(without, cases, executor, "Leaving out units"))
 
 
 def _summarise(both: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -102,7 +102,7 @@ def calibrate(
                 refit = fit if case[0] is fit.stratum else fit.refitted(case[0], rows, pool)
                 return _p_value_summary(refit.results([case[1]], pool))
 
-            table = pl.DataFrame(side_by_side(null_row, cases, executor, "Permuting labels"))
+            table = pl.DataFrame(map_fits(null_row, cases, executor, "Permuting labels"))
             frames.append(
                 fit.keyed(_described(table, verdict, shuffler, [shuffler.resemblance(*case) for case in cases]))
             )

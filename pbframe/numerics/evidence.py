@@ -10,7 +10,6 @@ from pbframe.numerics import irls, robust
 from pbframe.numerics.arrays import Flags, Floats, gene_blocks
 from pbframe.numerics.comparison import Comparison
 from pbframe.numerics.genes import Genes, penalised_deviance
-from pbframe.numerics.irls import Solution
 from pbframe.numerics.likelihood import means_and_weights
 from pbframe.numerics.linear import Coefficients, Projector
 from pbframe.numerics.small_counts import MomentTable, centred_residuals
@@ -59,15 +58,13 @@ class NullFit:
 
 def weigh(task: NullFit) -> Evidence:
     comparison, genes = task.comparison, task.genes
-    problem, log_mean, deviance = genes.problem(comparison.null), genes.log_mean(), task.deviance
+    problem, full, deviance = genes.problem(comparison.null), genes.solution(), task.deviance
     if comparison.samples is None:
         offset = (genes.offset + task.value * comparison.direction).reshape(-1, 1)
     else:
-        offset = log_mean + np.outer(comparison.direction, task.value - task.maximum)
-        deviance = penalised_deviance(problem, Solution(log_mean, genes.coefficients, np.ones(genes.size, dtype=bool)))[
-            1
-        ]
-    null = irls.fit(comparison.null, problem, offset, means_and_weights(log_mean, genes.dispersion)[0])
+        offset = full.log_mean + np.outer(comparison.direction, task.value - task.maximum)
+        deviance = penalised_deviance(problem, full)[1]
+    null = irls.fit(comparison.null, problem, offset, means_and_weights(full.log_mean, genes.dispersion)[0])
     deviances, null_deviance = penalised_deviance(problem, null)
     drop = np.maximum(null_deviance - deviance, 0)
     found: tuple[Floats, ...] = ()

@@ -59,6 +59,9 @@ class Genes:
     def log_mean(self) -> Floats:
         return predict(self.design, self.coefficients, self.offset)
 
+    def solution(self) -> Solution:
+        return Solution(self.log_mean(), self.coefficients, np.ones(self.size, dtype=bool))
+
     def projector(self, log_mean: Floats) -> Projector:
         return Projector(self.design, means_and_weights(log_mean, self.dispersion)[1], self.level_precision)
 
@@ -103,22 +106,17 @@ def fit_block(marginal: bool, genes: Genes) -> tuple[Floats, Floats, Flags, Floa
 
 
 def full_log_likelihood(genes: Genes) -> tuple[Floats]:
-    problem, log_mean = genes.problem(), genes.log_mean()
+    problem, solution = genes.problem(), genes.solution()
     if genes.level_precision.any():
-        solution = Solution(log_mean, genes.coefficients, np.ones(genes.size, dtype=bool))
         value = mixed.laplace(genes.design, problem, solution, restricted=False)
     else:
-        value = log_likelihood(problem.counts, log_mean, genes.dispersion)
+        value = log_likelihood(problem.counts, solution.log_mean, genes.dispersion)
     return (value + count_constant(problem.counts),)
 
 
 def estimate_block(combinations: Combinations, genes: Genes) -> Estimates:
     maximum, variance = _value_and_variance(combinations, genes)
-    design = genes.design
-    by_levels = np.bincount(
-        combinations.owners, combinations.weights**2 / design.sizes[combinations.levels], combinations.size
-    )
-    least_squares = len(genes.counts) * (by_levels + np.square(combinations.dense).sum(axis=1))
+    least_squares = len(genes.counts) * combinations.least_squares_variances(genes.design.sizes)
     overdispersion = (
         1
         + genes.dispersion

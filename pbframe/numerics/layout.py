@@ -39,6 +39,11 @@ class Combinations(NamedTuple):
         np.add.at(matrix, (self.owners, np.searchsorted(levels, self.levels)), self.weights)
         return matrix
 
+    def least_squares_variances(self, sizes: Ints) -> Floats:
+        """For samples of unit variance, on a design with orthogonal columns and levels of these sizes."""
+        from_levels = np.bincount(self.owners, np.square(self.weights) / sizes[self.levels], self.size)
+        return from_levels + np.square(self.dense).sum(axis=1)
+
     def total(self) -> "Combinations":
         levels = np.unique(self.levels)
         return self.from_matrices(levels, self.level_matrix(levels).sum(axis=0)[None], self.dense.sum(axis=0)[None])
