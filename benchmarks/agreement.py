@@ -11,7 +11,7 @@ from inputs import SHARED, kang_sums, show
 from scipy.stats import false_discovery_control
 
 import pbframe as pb
-from pbframe.numerics import comparison
+from pbframe.numerics import nested
 
 # Runs in the peers' environment. The library sizes are those of all genes, as in pbframe.
 EDGEPYTHON = """
@@ -116,9 +116,9 @@ def local_tests() -> list[dict[str, object]]:
     rows = []
     for test in ("robust_ql", "ql"):
         spec = pb.DesignSpec("~ batch + target", contrast=pb.versus("target", reference="control"), test=test)
-        local, usual = spec.fit(bulk).results, comparison.MANY_LEVELS
-        comparison.MANY_LEVELS = 10**9
-        whole, comparison.MANY_LEVELS = spec.fit(bulk).results, usual
+        local, usual = spec.fit(bulk).results, nested.MANY_LEVELS
+        nested.MANY_LEVELS = 10**9
+        whole, nested.MANY_LEVELS = spec.fit(bulk).results, usual
         gap = (local["statistic"] - whole["statistic"]).abs().drop_nulls()
         rows.append(
             {

@@ -7,13 +7,13 @@ from pbframe.errors import PbframeError
 from pbframe.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from pbframe.api.check import Check
+    from pbframe.api.fit import Fit
+    from pbframe.api.spec import DesignSpec
     from pbframe.data.cells import Cells, scan_cells
     from pbframe.data.pseudobulk import Pseudobulk
     from pbframe.data.read import read_pseudobulk
-    from pbframe.design.contrasts import Contrast, coef, cond, term, versus
-    from pbframe.model.check import Check
-    from pbframe.model.fit import Fit
-    from pbframe.model.spec import DesignSpec
+    from pbframe.design.language.contrasts import Contrast, coef, cond, term, versus
     from pbframe.specfile.run import run
 
 __all__ = [
@@ -38,10 +38,10 @@ _HOMES = {
     "data.cells": ("Cells", "scan_cells"),
     "data.pseudobulk": ("Pseudobulk",),
     "data.read": ("read_pseudobulk",),
-    "design.contrasts": ("Contrast", "coef", "cond", "term", "versus"),
-    "model.check": ("Check",),
-    "model.fit": ("Fit",),
-    "model.spec": ("DesignSpec",),
+    "design.language.contrasts": ("Contrast", "coef", "cond", "term", "versus"),
+    "api.check": ("Check",),
+    "api.fit": ("Fit",),
+    "api.spec": ("DesignSpec",),
     "specfile.run": ("run",),
 }
 

@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 from pbframe.cli import main
-from pbframe.model import output_formats
+from pbframe.io.output import formats
 
 SPECS = Path(__file__).parents[1] / "specs"
 GROUPS = str(SPECS / "groups.toml")
@@ -74,7 +74,7 @@ def test_an_interrupted_run_is_quiet_and_leaves_no_file(sent, code, monkeypatch,
             raise KeyboardInterrupt
         signal.raise_signal(sent)
 
-    monkeypatch.setitem(output_formats.WRITERS, "parquet", interrupt)
+    monkeypatch.setitem(formats.WRITERS, "parquet", interrupt)
     with pytest.raises(SystemExit, match=str(code)):
         sys.exit(main(["run", GROUPS, "--out", "."]))
     assert (*capsys.readouterr(), list(Path().iterdir())) == ("", "", [])

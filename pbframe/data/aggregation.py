@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pbframe.data.profiles import renumber
 from pbframe.data.sums import Summable, Sums
 from pbframe.errors import PbframeError
 from pbframe.io.blocks import Block, NotACount, Source, Window
 from pbframe.io.counts import LARGEST_COUNT, not_a_count, require_room
 from pbframe.io.files import reading, stamp
+from pbframe.io.keys import renumber
 from pbframe.tasks import ordered_map
 
 # A task's sums must be cleared, returned and added, so it reads several times as many values as it returns.
@@ -27,6 +27,8 @@ LARGEST_WINDOW = 2**25
 
 @dataclass(frozen=True)
 class Task:
+    """Blocks of one source, to be summed into the profiles and genes that they touch."""
+
     source: int
     label: str
     blocks: list[Block]
@@ -37,6 +39,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Subtotal:
+    """What one task summed."""
+
     source: int
     profiles: np.ndarray
     genes: range
@@ -92,7 +96,9 @@ class _Once:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class Aggregation:
+    """Sums that are still in their files: where each cell and gene of each source goes."""
+
     sources: Sequence[Source]
     codes: Sequence[np.ndarray]  # for each source, each cell's profile or -1
     places: Sequence[np.ndarray]  # for each source, each gene's column in the sums or -1

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from pbframe.data.joins import Joined, Lookup, join
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.blocks import Source
-from pbframe.io.frames import free_name
-from pbframe.io.grid import as_text
+from pbframe.io.frames import as_text, free_name
+from pbframe.io.tables.joins import Joined, Lookup, join
 
 
 def stack_cells(sources: Mapping[str, Source]) -> tuple[pl.DataFrame, list[str]]:

@@ -8,23 +8,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pbframe.data.aggregation import Plan
+from pbframe.data.aggregation import Aggregation
 from pbframe.data.cell_table import join_cells, metadata_keys, stack_cells, with_uncounted_cells
 from pbframe.data.display import Page, preview
-from pbframe.data.expressions import add_columns, keep_mask
-from pbframe.data.genes import named_by, share_genes
 from pbframe.data.grouping import CELL_TABLE, group_cells
-from pbframe.data.joins import JoinKeys, Lookup, read_joined, read_lookup
-from pbframe.data.profiles import Account, Keys, key_names
 from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.data.verbs import add_columns, keep_mask
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.audit import AuditTrail
 from pbframe.io.blocks import Source
-from pbframe.io.cell_tables import TableRequest
 from pbframe.io.files import named_sources, stamp
 from pbframe.io.forks import require_own_process
-from pbframe.io.layout import CELL_COLUMNS
+from pbframe.io.gene_names import named_by, share_genes
+from pbframe.io.keys import Keys, key_names
 from pbframe.io.sources import open_source
-from pbframe.io.tables import TableOptions
+from pbframe.io.tables.cell_counts import CellRequest
+from pbframe.io.tables.joins import JoinKeys, Lookup, read_joined, read_lookup
+from pbframe.io.tables.opening import TableOptions
+from pbframe.io.tables.shapes import CELL_COLUMNS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,8 +34,8 @@ class Cells:
 
     _table: pl.DataFrame
     _rows: np.ndarray  # each cell's position among the cells of all sources
-    _plan: Plan  # with no cell assigned yet
-    _account: Account
+    _aggregation: Aggregation  # with no cell assigned yet
+    _trail: AuditTrail
     sources: tuple[Path, ...]
     """Every file or folder that was read."""
 
@@ -46,23 +47,23 @@ class Cells:
     @property
     def genes(self) -> pl.DataFrame:
         """`gene` and its annotation."""
-        return self._plan.genes.clone()
+        return self._aggregation.genes.clone()
 
     @property
     def notices(self) -> tuple[str, ...]:
-        return self._account.notices
+        return self._trail.notices
 
     def filter(self, *predicates: Any, **equals: Any) -> "Cells":
         """Keep the cells whose metadata passes."""
         mask, notices = keep_mask(self._table, predicates, equals, CELL_TABLE)
         lost = pl.DataFrame({"n_cells": [len(mask) - int(mask.sum())]}).filter(pl.col("n_cells") > 0)
-        account = self._account.noting(notices).dropping(lost, "filter on cells")
-        return replace(self, _table=self._table.filter(mask), _rows=self._rows[mask.to_numpy()], _account=account)
+        trail = self._trail.noting(notices).dropping(lost, "filter on cells")
+        return replace(self, _table=self._table.filter(mask), _rows=self._rows[mask.to_numpy()], _trail=trail)
 
     def with_columns(self, *expressions: Any, **named: Any) -> "Cells":
         """Add or change columns of the metadata."""
         table, notices = add_columns(self._table, expressions, named, CELL_TABLE)
-        return replace(self, _table=table, _account=self._account.noting(notices))
+        return replace(self, _table=table, _trail=self._trail.noting(notices))
 
     def join(
         self,
@@ -79,31 +80,31 @@ class Cells:
     def pseudobulk(
         self, sample: Keys, by: Keys = None, min_cells: int = 10, agg: Mapping[str, pl.Expr] | None = None
     ) -> Pseudobulk:
-        """Plan one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
+        """Aggregation one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
 
         Every column that is constant within profiles travels with them. `agg` summarises others.
         """
         keys = key_names(sample, "sample"), key_names(by, "by")
-        grouping = group_cells(self._table, *keys, min_cells, agg or {}, self._account)
-        ends = np.cumsum([len(codes) for codes in self._plan.codes])
+        grouping = group_cells(self._table, *keys, min_cells, agg or {}, self._trail)
+        ends = np.cumsum([len(codes) for codes in self._aggregation.codes])
         codes = np.full(ends[-1], -1, np.int32)
         codes[self._rows] = grouping.codes
-        plan = replace(self._plan, codes=np.split(codes, ends[:-1]), profiles=grouping.profiles.table.height)
-        return Pseudobulk(grouping.profiles, plan, grouping.account, self.sources)
+        plan = replace(self._aggregation, codes=np.split(codes, ends[:-1]), profiles=grouping.profiles.table.height)
+        return Pseudobulk(grouping.profiles, plan, grouping.trail, self.sources)
 
     def _join(self, lookup: Lookup, pairs: Mapping[str, str]) -> "Cells":
-        first = self._plan.sources[0]
+        first = self._aggregation.sources[0]
         names_cells = first.barcode in CELL_COLUMNS or (
             first.barcode in pairs and first.cells[first.barcode].is_unique().all()
         )
         barcodes = {"barcode", first.barcode} if names_cells else {"barcode"}
         joined = join_cells(self._table, lookup, pairs, barcodes)
         sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
-        return replace(self, _table=joined.frame, _account=self._account.noting(joined.notices), sources=sources)
+        return replace(self, _table=joined.frame, _trail=self._trail.noting(joined.notices), sources=sources)
 
     def _page(self) -> Page:
         extent = f"{counted(self._table.height, 'cell')} by {counted(self.genes.height, 'gene')}"
-        origin = listing((source.label for source in self._plan.sources), 3)
+        origin = listing((source.label for source in self._aggregation.sources), 3)
         return preview(f"Cells: {extent}, from {origin}", self._table, self.notices)
 
     def __repr__(self) -> str:
@@ -151,7 +152,7 @@ def scan_cells(
         keys = ["source", "barcode", "cell", *([cell] if cell else [])]
         lookup = read_lookup(cells, "the cell metadata", replace(options, sheet=sheet), keys, "barcode")
     described = {*key_names(metadata, "metadata"), *(lookup.frame.columns if lookup else ())}
-    request = TableRequest(options, cell, gene, count, described, fractional, lookup.frame if lookup else None)
+    request = CellRequest(options, cell, gene, count, described, fractional, lookup.frame if lookup else None)
     several = isinstance(counts, list | tuple | Mapping)
     named, notices = named_sources(counts) if several else ({"the counts": counts}, [])
     sources = {name: open_source(source, name, layer, request) for name, source in named.items()}
@@ -162,8 +163,8 @@ def scan_cells(
     if lookup and any(source.open_ended for source in sources.values()) and (not several or "source" in pairs):
         sources = {name: with_uncounted_cells(source, name, lookup, pairs) for name, source in sources.items()}
         table, stacked = _cell_table(sources, several)
-    plan, account = _plan(sources, gene_names, fractional)
-    scanned = Cells(table, np.arange(table.height), plan, account.noting([*notices, *stacked]), tuple(plan.stamps))
+    plan, trail = _aggregation(sources, gene_names, fractional)
+    scanned = Cells(table, np.arange(table.height), plan, trail.noting([*notices, *stacked]), tuple(plan.stamps))
     return scanned._join(lookup, pairs) if lookup else scanned
 
 
@@ -178,7 +179,9 @@ def _cell_table(sources: Mapping[str, Source], several: bool) -> tuple[pl.DataFr
     return stack_cells(sources) if several else (next(iter(sources.values())).cells, [])
 
 
-def _plan(sources: Mapping[str, Source], gene_names: str | None, fractional: bool) -> tuple[Plan, Account]:
+def _aggregation(
+    sources: Mapping[str, Source], gene_names: str | None, fractional: bool
+) -> tuple[Aggregation, AuditTrail]:
     tables, notices = {}, []
     for name, source in sources.items():
         genes = source.genes if source.features is None else source.genes.filter(source.features)
@@ -191,5 +194,5 @@ def _plan(sources: Mapping[str, Source], gene_names: str | None, fractional: boo
         places[-1][slice(None) if source.features is None else source.features] = found
     unassigned = [np.full(source.cells.height, -1, np.int32) for source in sources.values()]
     stamps = {path: stamp(path) for source in sources.values() for path in source.paths}
-    plan = Plan(list(sources.values()), unassigned, places, 0, shared.genes, fractional, stamps)
-    return plan, shared.account.noting(notices)
+    plan = Aggregation(list(sources.values()), unassigned, places, 0, shared.genes, fractional, stamps)
+    return plan, shared.trail.noting(notices)

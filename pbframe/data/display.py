@@ -16,6 +16,8 @@ PREVIEW_ROWS, PREVIEW_COLUMNS = 8, 12
 
 @dataclass(frozen=True)
 class Page:
+    """What `print` and a notebook show of an object."""
+
     title: str
     verdict: str
     tables: Sequence[pl.DataFrame]
@@ -30,8 +32,8 @@ class Page:
 
     def html(self) -> str:
         tables = "".join(
-            f"<table><tr>{_cells('th', table.columns)}</tr>"
-            + "".join(f"<tr>{_cells('td', row)}</tr>" for row in self._rows(table))
+            f"<table><tr>{_html_row('th', table.columns)}</tr>"
+            + "".join(f"<tr>{_html_row('td', row)}</tr>" for row in self._rows(table))
             + f"</table>{self._omitted(table)}"
             for table in self.tables
         )
@@ -40,7 +42,9 @@ class Page:
 
     def _notices(self) -> list[str]:
         more = len(self.notices) - MOST_NOTICES
-        return [*self.notices[:MOST_NOTICES], *[f"There are {more:,} more in .notices."] * (more > 0)]
+        return (
+            [*self.notices[:MOST_NOTICES], f"There are {more:,} more in .notices."] if more > 0 else list(self.notices)
+        )
 
     def _shown(self, value: Any) -> str:
         if isinstance(value, float):
@@ -52,7 +56,7 @@ class Page:
 
     def _omitted(self, table: pl.DataFrame) -> str:
         more = table.height - self.most_rows
-        return f"... and {counted(more, 'more row')}" * (more > 0)
+        return f"... and {counted(more, 'more row')}" if more > 0 else ""
 
     def _aligned(self, table: pl.DataFrame) -> str:
         if not table.height:
@@ -70,7 +74,9 @@ class Page:
 def preview(title: str, metadata: pl.DataFrame, notices: Sequence[str]) -> Page:
     """The first rows and columns of a table of cells or samples."""
     shown = metadata[:, :PREVIEW_COLUMNS]
-    extent = f"The first {shown.width} of " * (shown.width < metadata.width) + counted(metadata.width, "column")
+    extent = counted(metadata.width, "column")
+    if shown.width < metadata.width:
+        extent = f"The first {shown.width} of {extent}"
     return Page(title, f"{extent} of metadata:", [shown], notices, PREVIEW_ROWS, digits=6)
 
 
@@ -79,5 +85,5 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
-def _cells(tag: str, values: Sequence[str]) -> str:
+def _html_row(tag: str, values: Sequence[str]) -> str:
     return "".join(f"<{tag}>{escape(value)}</{tag}>" for value in values)

@@ -1,27 +1,30 @@
 """Decide, from the cell table alone, which profile each cell goes to and what describes each profile."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pbframe.data.expressions import check_levels, explained
-from pbframe.data.profiles import Account, Profiles, carry, group, key_columns, labels, renumber
+from pbframe.data.profiles import Profiles
+from pbframe.data.verbs import check_levels, explained
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.audit import AuditTrail
 from pbframe.io.frames import free_name, tidy
+from pbframe.io.keys import carry, group, key_columns, labels, renumber
 
 CELL_TABLE = "the cell table"
-_TOO_FEW = "fewer than"
 
 
 @dataclass(frozen=True)
 class Grouping:
+    """The profiles to be summed, and which cells make up each."""
+
     profiles: Profiles
     codes: np.ndarray  # each cell's profile, or -1
-    account: Account
+    trail: AuditTrail
 
 
 def group_cells(
@@ -30,7 +33,7 @@ def group_cells(
     by: tuple[str, ...],
     min_cells: int,
     agg: Mapping[str, Any],
-    account: Account,
+    trail: AuditTrail,
 ) -> Grouping:
     if isinstance(min_cells, bool) or not isinstance(min_cells, int | np.integer) or min_cells < 0:
         raise PbframeError(f"min_cells must be a whole number of cells, zero or more, not {min_cells!r}.")
@@ -38,7 +41,7 @@ def group_cells(
         raise PbframeError("n_cells is the number of cells in each profile. Copy that column to another name first.")
     keys, codes = group(key_columns(cells, sample, by, CELL_TABLE))
     sized = keys.hstack([pl.Series("n_cells", np.bincount(codes, minlength=keys.height))])
-    keep, account = _large_and_complete(sized, min_cells, account, partial(_with_labels, cells, codes, sized))
+    keep, trail = _large_and_complete(sized, min_cells, trail, partial(_with_labels, cells, codes, sized))
     keys, sized, codes = keys.filter(keep), sized.filter(keep), renumber(codes, keep)
     summaries, notices = _summarise(cells, codes, agg, sized.columns)
     others = [column for column in cells if column.name not in (*keys.columns, *agg)]
@@ -47,14 +50,7 @@ def group_cells(
         others = [column.alias(name) if column.name == "n_cells" else column for column in others]
         notices.append(f"n_cells is the number of cells in each profile. The cell table's own n_cells is now {name}.")
     constant, varying = carry(others, codes, keys)
-    return Grouping(
-        Profiles(sized.hstack([*constant, *summaries]), sample, by, varying), codes, account.noting(notices)
-    )
-
-
-def too_few_cells(dropped: pl.DataFrame) -> pl.DataFrame:
-    """The rows of `dropped` that are profiles under `min_cells`."""
-    return dropped.filter(dropped["reason"].str.starts_with(_TOO_FEW)) if dropped.height else dropped
+    return Grouping(Profiles(sized.hstack([*constant, *summaries]), sample, by, varying), codes, trail.noting(notices))
 
 
 def _with_labels(cells: pl.DataFrame, codes: np.ndarray, sized: pl.DataFrame, chosen: np.ndarray) -> pl.DataFrame:
@@ -67,8 +63,8 @@ def _with_labels(cells: pl.DataFrame, codes: np.ndarray, sized: pl.DataFrame, ch
 
 
 def _large_and_complete(
-    sized: pl.DataFrame, min_cells: int, account: Account, describe: Callable[[np.ndarray], pl.DataFrame]
-) -> tuple[np.ndarray, Account]:
+    sized: pl.DataFrame, min_cells: int, trail: AuditTrail, describe: Callable[[np.ndarray], pl.DataFrame]
+) -> tuple[np.ndarray, AuditTrail]:
     keys, notices = sized.drop("n_cells"), []
     keep = np.ones(sized.height, bool)
     for key in keys:
@@ -76,17 +72,18 @@ def _large_and_complete(
         if lacking.any():
             lost = sized.filter(lacking)
             notices.append(f"Left out {counted(int(lost['n_cells'].sum()), 'cell')} with no {key.name}.")
-            account, keep = account.dropping(lost, f"no value for {key.name}"), keep & ~lacking
+            trail, keep = trail.dropping(lost, f"no value for {key.name}"), keep & ~lacking
     small = keep & (sized["n_cells"].to_numpy() < min_cells)
     if small.any():
-        reason = f"{_TOO_FEW} {min_cells} cells"
+        reason = f"fewer than {min_cells} cells"
         notices.append(
             f"Left out {counted(int(small.sum()), 'profile')} of {reason}: {listing(labels(keys.filter(small)))}."
         )
-        account, keep = account.dropping(describe(small), reason), keep & ~small
+        lost = describe(small)
+        trail, keep = replace(trail.dropping(lost, reason), small_profiles=lost), keep & ~small
     if not keep.any():
         raise PbframeError(f"No profile is left. {' '.join(notices)} Check sample and by, or lower min_cells.")
-    return keep, account.noting(notices)
+    return keep, trail.noting(notices)
 
 
 def _summarise(

@@ -1,40 +1,9 @@
-"""Group cells, or columns of counts, into profiles, and find the metadata that travels with each."""
+"""The table of profiles. A profile is the summed counts of one sample in one stratum."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
-
-from pbframe.errors import PbframeError, unknown
-from pbframe.io.frames import free_name
-from pbframe.io.grid import as_text
-from pbframe.io.numbers import MISSING
-
-Keys = str | Sequence[str] | None
-
-EXAMPLES = 3
-_NOTHING_DROPPED = pl.DataFrame(schema={"reason": pl.String})
-
-
-@dataclass(frozen=True)
-class Account:
-    """What was left out on the way, and what must be announced."""
-
-    dropped: pl.DataFrame = field(default_factory=_NOTHING_DROPPED.clone)
-    notices: tuple[str, ...] = ()
-
-    def noting(self, notices: Iterable[str]) -> "Account":
-        return replace(self, notices=tuple(dict.fromkeys([*self.notices, *notices])))
-
-    def dropping(self, rows: pl.DataFrame, reason: str) -> "Account":
-        if not rows.height:
-            return self
-        if "reason" in rows.columns:
-            rows = rows.rename({"reason": free_name("reason", rows.columns)})
-        rows = rows.with_columns(pl.col(pl.Enum).cast(pl.String), reason=pl.lit(reason))
-        dropped = pl.concat([self.dropped, rows], how="diagonal_relaxed")
-        return replace(self, dropped=dropped[[*(name for name in dropped.columns if name != "reason"), "reason"]])
 
 
 @dataclass(frozen=True)
@@ -49,72 +18,3 @@ class Profiles:
     @property
     def keys(self) -> list[str]:
         return [*self.sample_keys, *self.stratum_keys]
-
-
-def key_names(keys: Keys, argument: str) -> tuple[str, ...]:
-    names = () if keys is None else (keys,) if isinstance(keys, str) else keys
-    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
-        raise PbframeError(f"{argument} takes a column's name or a list of names, not {keys!r}.")
-    return tuple(names)
-
-
-def labels(keys: pl.DataFrame) -> list[str]:
-    return [" / ".join("(missing)" if value is None else str(value) for value in row) for row in keys.iter_rows()]
-
-
-def key_columns(frame: pl.DataFrame, sample: Sequence[str], by: Sequence[str], table: str) -> pl.DataFrame:
-    """The keys of each row, with the usual spellings of a missing value made null."""
-    names = [*sample, *by]
-    if not sample:
-        raise PbframeError('sample names no column. Name the one that tells the samples apart: sample="donor".')
-    columns = []
-    for name in names:
-        if name not in frame.columns:
-            raise unknown("column", name, frame.columns, table)
-        if names.count(name) > 1:
-            raise PbframeError(f"{name!r} is given twice in sample and by. Give each column once.")
-        column = frame[name]
-        missing = as_text(column).is_in(MISSING) if not column.dtype.is_numeric() else None
-        columns.append(
-            column if missing is None or not missing.any() else column.clone().scatter(missing.arg_true(), None)
-        )
-    return pl.DataFrame(columns)
-
-
-def group(keys: pl.DataFrame) -> tuple[pl.DataFrame, np.ndarray]:
-    """The distinct rows in sorted order, and the number among them of each row."""
-    distinct = keys.unique().sort(pl.all(), nulls_last=True)
-    number = free_name("number", keys.columns)
-    numbered = distinct.with_row_index(number)
-    found = keys.join(numbered, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
-    return distinct, found[number].to_numpy().astype(np.int32)
-
-
-def renumber(codes: np.ndarray, keep: np.ndarray) -> np.ndarray:
-    """Number the kept groups from zero. The others, and what was -1 before, are -1."""
-    return np.append(np.where(keep, np.cumsum(keep) - 1, -1), -1).astype(np.int32)[codes]
-
-
-def first_rows(codes: np.ndarray, groups: int) -> np.ndarray:
-    first = np.full(groups, len(codes))
-    members = np.flatnonzero(codes >= 0)
-    np.minimum.at(first, codes[members], members)
-    return first
-
-
-def carry(
-    columns: Iterable[pl.Series], codes: np.ndarray, keys: pl.DataFrame
-) -> tuple[list[pl.Series], dict[str, list[str]]]:
-    """The columns that are constant in every group, and for each other one some groups in which it varies."""
-    first, members = first_rows(codes, keys.height), np.flatnonzero(codes >= 0)
-    ours, leaders = pl.Series(members), pl.Series(first[codes[members]])
-    constant, varying = [], {}
-    for column in columns:
-        if column.dtype == pl.Object:
-            continue
-        differs = column.gather(ours).ne_missing(column.gather(leaders)).to_numpy()
-        if differs.any():
-            varying[column.name] = labels(keys[np.flatnonzero(np.bincount(codes[members[differs]]))[:EXAMPLES]])
-        else:
-            constant.append(column.gather(first))
-    return constant, varying

@@ -10,14 +10,15 @@ import numpy as np
 import polars as pl
 
 from pbframe.data.display import Page, preview
-from pbframe.data.expressions import add_columns, keep_mask
-from pbframe.data.joins import JoinKeys, join, read_joined
-from pbframe.data.profiles import Account, Profiles
+from pbframe.data.profiles import Profiles
 from pbframe.data.sums import Summable, Sums
+from pbframe.data.verbs import add_columns, keep_mask
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.audit import AuditTrail
 from pbframe.io.files import PathLike
 from pbframe.io.stored import Stored, write_stored
-from pbframe.io.tables import TableOptions
+from pbframe.io.tables.joins import JoinKeys, join, read_joined
+from pbframe.io.tables.opening import TableOptions
 
 _TABLE = "the sample table"
 
@@ -28,7 +29,7 @@ class Pseudobulk:
 
     _profiles: Profiles
     _counts: Summable
-    _account: Account
+    _trail: AuditTrail
     sources: tuple[Path, ...]
     """Every file or folder that was read."""
 
@@ -58,11 +59,16 @@ class Pseudobulk:
     @property
     def dropped(self) -> pl.DataFrame:
         """What was left out, with a `reason`."""
-        return self._account.dropped.clone()
+        return self._trail.dropped.clone()
+
+    @property
+    def small_profiles(self) -> pl.DataFrame:
+        """The metadata of the profiles that had fewer than `min_cells`, so that a level which they took is known."""
+        return self._trail.small_profiles.clone()
 
     @property
     def notices(self) -> tuple[str, ...]:
-        return self._account.notices
+        return self._trail.notices
 
     @property
     def counts(self) -> pl.LazyFrame:
@@ -81,9 +87,9 @@ class Pseudobulk:
         table = self._profiles.table
         mask, notices = keep_mask(table, predicates, equals, _TABLE)
         shown = [name for name in table.columns if name in (*self._profiles.keys, "n_cells")]
-        account = self._account.noting(notices).dropping(table[shown].filter(~mask), "filter on samples")
+        trail = self._trail.noting(notices).dropping(table[shown].filter(~mask), "filter on samples")
         profiles = replace(self._profiles, table=table.filter(mask))
-        return replace(self, _profiles=profiles, _counts=self._counts.keep_profiles(mask.to_numpy()), _account=account)
+        return replace(self, _profiles=profiles, _counts=self._counts.keep_profiles(mask.to_numpy()), _trail=trail)
 
     def with_columns(self, *expressions: Any, **named: Any) -> "Pseudobulk":
         """Add or change columns of `samples`. The keys must still tell the profiles apart."""
@@ -114,7 +120,7 @@ class Pseudobulk:
     def filter_genes(self, *predicates: Any) -> "Pseudobulk":
         """Keep genes by name or annotation. Library sizes count only the genes that are kept."""
         mask, notices = keep_mask(self._counts.genes, predicates, {}, "the gene table", strict=False)
-        return replace(self, _counts=self._counts.keep_genes(mask.to_numpy()), _account=self._account.noting(notices))
+        return replace(self, _counts=self._counts.keep_genes(mask.to_numpy()), _trail=self._trail.noting(notices))
 
     def sums(self, executor: Executor | None = None) -> Sums:
         """The genes, and a row of counts for each row of `samples`. They are computed once."""
@@ -126,8 +132,15 @@ class Pseudobulk:
 
     def write(self, path: PathLike, executor: Executor | None = None) -> None:
         """Store everything in one parquet file, which `read_pseudobulk` opens."""
-        sums, keys = self.sums(executor), (self.sample_keys, self.stratum_keys)
-        stored = Stored(self.samples, sums.genes, sums.counts, self.dropped, *keys, dict(self.varying), self.notices)
+        stored = Stored(
+            samples=self.samples,
+            genes=self.genes,
+            counts=self.sums(executor).counts,
+            sample_keys=self.sample_keys,
+            stratum_keys=self.stratum_keys,
+            varying=dict(self.varying),
+            trail=self._trail,
+        )
         write_stored(stored, Path(path).expanduser())
 
     def to_anndata(self, executor: Executor | None = None) -> Any:
@@ -145,7 +158,7 @@ class Pseudobulk:
     def _with_table(self, table: pl.DataFrame, notices: Any) -> "Pseudobulk":
         varying = {name: examples for name, examples in self.varying.items() if name not in table.columns}
         profiles = replace(self._profiles, table=table, varying=varying)
-        return replace(self, _profiles=profiles, _account=self._account.noting(notices))
+        return replace(self, _profiles=profiles, _trail=self._trail.noting(notices))
 
     def _page(self) -> Page:
         title = f"Pseudobulk: {counted(self.samples.height, 'profile')} of {counted(self.genes.height, 'gene')}"

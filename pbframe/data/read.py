@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pbframe.data.joins import read_lookup
-from pbframe.data.libraries import Libraries, Request, from_files, from_table
-from pbframe.data.profiles import Account, Keys, Profiles, carry, group, key_columns, key_names, labels, renumber
+from pbframe.data.profiles import Profiles
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.sums import Sums
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.files import existing, is_path, named_sources
 from pbframe.io.forks import require_own_process
+from pbframe.io.keys import Keys, carry, group, key_columns, key_names, labels, renumber
 from pbframe.io.stored import is_stored, read_stored
-from pbframe.io.tables import TableOptions, open_table
+from pbframe.io.tables.joins import read_lookup
+from pbframe.io.tables.libraries import Libraries, SampleRequest, from_files, from_table
+from pbframe.io.tables.opening import TableOptions, open_table
 
 
 def read_pseudobulk(
@@ -64,13 +65,13 @@ def read_pseudobulk(
     if samples is not None:
         samples_options = replace(options, sheet=samples_sheet, sheet_keyword="samples_sheet")
         lookup = read_lookup(samples, "the sample table", samples_options, [*sample_keys, *stratum_keys], "sample")
-    request = Request(
+    request = SampleRequest(
         lookup, sample_keys, stratum_keys, fractional, layout, gene, count, key_names(metadata, "metadata")
     )
     if isinstance(counts, list | tuple | Mapping):
         named, notices = named_sources(counts)
         libraries, paths = from_files(named, request, options), list(named.values())
-        libraries = replace(libraries, account=libraries.account.noting(notices))
+        libraries = replace(libraries, trail=libraries.trail.noting(notices))
     else:
         libraries, paths = from_table(open_table(counts, "the counts table", options), request), [counts]
     sources = (*(existing(path) for path in paths if is_path(path)), *(lookup.paths if lookup else ()))
@@ -79,17 +80,18 @@ def read_pseudobulk(
 
 def _reopen(path: Path, sample: tuple[str, ...], by: tuple[str, ...] | None) -> Pseudobulk:
     stored = read_stored(path)
-    sums, account = Sums(stored.genes, stored.counts), Account(stored.dropped, stored.notices)
+    sums, trail = Sums(stored.genes, stored.counts), stored.trail
     sample, by = sample or stored.sample_keys, stored.stratum_keys if by is None else by
     if (sample, by) == (stored.sample_keys, stored.stratum_keys):
-        return Pseudobulk(Profiles(stored.samples, sample, by, stored.varying), sums, account, (path,))
-    return _sum_by_keys(Libraries(stored.samples, sample, sums, account, stored.varying), sample, by, (path,))
+        return Pseudobulk(Profiles(stored.samples, sample, by, stored.varying), sums, trail, (path,))
+    libraries = Libraries(stored.samples, sample, stored.genes, stored.counts, trail, stored.varying)
+    return _sum_by_keys(libraries, sample, by, (path,))
 
 
 def _sum_by_keys(
     libraries: Libraries, sample: Sequence[str], by: Sequence[str], sources: tuple[Path, ...]
 ) -> Pseudobulk:
-    table, account = libraries.table, libraries.account
+    table, trail = libraries.table, libraries.trail
     keys, codes = group(key_columns(table, sample, by, "the sample table"))
     if any(key.has_nulls() for key in keys):
         complete = keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
@@ -100,7 +102,7 @@ def _sum_by_keys(
         )
         if not complete.any():
             raise PbframeError(f"{notice} None is left. Fill in the keys, or choose others.")
-        account = account.noting([notice]).dropping(lost, reason)
+        trail = trail.noting([notice]).dropping(lost, reason)
         keys, codes = keys.filter(complete), renumber(codes, complete)
     members = np.flatnonzero(codes >= 0)
     others = [column for column in table if column.name not in keys.columns]
@@ -113,10 +115,10 @@ def _sum_by_keys(
         notice = (
             f"{len(members):,} sets of counts were summed by {listing(keys.columns)} into {keys.height:,} profiles."
         )
-        account = account.noting([notice])
+        trail = trail.noting([notice])
     profiles = Profiles(keys.hstack(constant), tuple(sample), tuple(by), {**libraries.varying, **varying})
-    sums = Sums(libraries.sums.genes, _add_rows(libraries.sums.counts, codes, keys.height))
-    return Pseudobulk(profiles, sums, account, sources)
+    sums = Sums(libraries.genes, _add_rows(libraries.counts, codes, keys.height))
+    return Pseudobulk(profiles, sums, trail, sources)
 
 
 def _carry_sums(

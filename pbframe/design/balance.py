@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pbframe.design.coding import Numeric
-from pbframe.design.formula import variables_of
+from pbframe.design.language.formula import variables_of
 from pbframe.design.strata import Stratum, Verdict
 from pbframe.errors import counted, listing
 
@@ -19,6 +19,8 @@ SAMPLES_TO_JUDGE_OVERLAP = 6  # in each group; fewer overlap weakly by chance
 
 @dataclass(frozen=True)
 class Notice:
+    """Something that the user should know before relying on a result."""
+
     kind: str
     message: str
     key: dict[str, Any]  # of the stratum; empty for the whole data set
@@ -27,16 +29,20 @@ class Notice:
 
 @dataclass(frozen=True)
 class Overlap:
+    """How far the compared groups cover the same values of a numeric covariate."""
+
     covariate: str
     ranges: list[tuple[float, float]]  # one for each group
-    share: float
+    share: float  # of the samples, in the range that every group reaches
 
 
 def covariates(stratum: Stratum, verdict: Verdict) -> list[str]:
     """The numbers that the contrast is adjusted for."""
     matrix = stratum.matrix
     numeric = variables_of(tuple(coder.factor for coder in matrix.coders.values() if isinstance(coder, Numeric)))
-    return [name for name in numeric if name not in verdict.question.variables and matrix.values[name].dtype != object]
+    return [
+        name for name in numeric if name not in verdict.hypothesis.variables and matrix.values[name].dtype != object
+    ]
 
 
 def overlaps(stratum: Stratum, verdict: Verdict) -> Iterator[Overlap]:
@@ -83,7 +89,7 @@ def _rank_notices(stratum: Stratum) -> Iterator[Notice]:
 
 def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notice]:
     unit, where = stratum.all_units.name, stratum.where
-    if stratum.matrix.formula.group and not stratum.repeats:
+    if stratum.matrix.formula.random_terms and not stratum.repeats:
         message = f"No {unit} has several samples{where}, so no random intercept is fitted; the dispersion covers it."
         yield Notice("no_repeats", message, stratum.key)
     if stratum.is_paired and (stratum.unit_sizes == 1).any():
@@ -99,7 +105,7 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
             f"which overstates an effect that differs from one {unit} to the next. Sum them, unless that is meant."
         )
         yield Notice("twin_samples", message, stratum.key)
-    if labels := [verdict.question.label for verdict in tested if verdict.fewest_units == 2]:
+    if labels := [verdict.hypothesis.label for verdict in tested if verdict.fewest_units == 2]:
         message = (
             f"A group has only two replicates (by {unit}){where}, in {listing(labels)}. "
             "No test is calibrated there; treat hits as leads."
@@ -108,7 +114,7 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
 
 
 def _contrast_notices(stratum: Stratum, verdict: Verdict) -> Iterator[Notice]:
-    label = verdict.question.label
+    label = verdict.hypothesis.label
     for overlap in overlaps(stratum, verdict):
         enough = min(len(group.samples) for group in verdict.groups) >= SAMPLES_TO_JUDGE_OVERLAP
         if len(verdict.groups) == 2 and (overlap.share == 0 or (enough and overlap.share < WEAK_OVERLAP)):
@@ -120,10 +126,19 @@ def _contrast_notices(stratum: Stratum, verdict: Verdict) -> Iterator[Notice]:
             )
             yield Notice("weak_overlap", message, stratum.key, label)
     if (factor := inflation(stratum, verdict)) > HIGH_INFLATION:
-        others = [name for name in stratum.matrix.formula.variables if name not in verdict.question.variables]
+        others = [name for name in stratum.matrix.formula.variables if name not in verdict.hypothesis.variables]
         culprit = min(others, key=lambda name: inflation(stratum, verdict, name))
         message = (
             f"{label} is nearly collinear with {culprit}{stratum.where}: adjustment makes its variance "
             f"{factor:.3g} times as large. Expect wide intervals."
         )
         yield Notice("near_collinearity", message, stratum.key, label)
+
+
+def variable_roles(stratum: Stratum, verdict: Verdict) -> dict[str, str]:
+    """What each of the formula's variables is to a contrast: `compared`, or else a `covariate` or a `factor`."""
+    numbers = covariates(stratum, verdict)
+    return {
+        name: "compared" if name in verdict.hypothesis.variables else "covariate" if name in numbers else "factor"
+        for name in stratum.matrix.formula.variables
+    }

@@ -23,8 +23,10 @@ def places_by_code(codes: Ints, count: int) -> list[Ints]:
 
 @dataclass(frozen=True, eq=False)
 class Basis:
+    """A design that spans the raw columns, and the way from weights on those columns to weights on it."""
+
     design: Design  # its dense columns are orthonormal, and centred within levels
-    cells: Ints  # the cell that each level stands for
+    absorbed_codes: Ints  # the code, in the model matrix of all strata, of each level that this stratum has
     scale: Floats  # the length of each raw column; zero for a column of zeros
     means: Floats  # levels x raw columns, scaled
     centred: Floats  # samples x raw columns, scaled
@@ -32,10 +34,10 @@ class Basis:
     null_space: Floats  # raw columns x dependencies
 
     @classmethod
-    def of(cls, cells: Ints, raw: Floats) -> "Basis":
-        present, codes = np.unique(cells, return_inverse=True)
+    def of(cls, absorbed_codes: Ints, raw: Floats) -> "Basis":
+        present, codes = np.unique(absorbed_codes, return_inverse=True)
         if present[0] < 0:
-            present, codes = present[:0], cells
+            present, codes = present[:0], absorbed_codes
         largest = np.abs(raw).max(axis=0)
         scale = largest * np.linalg.norm(raw / np.where(largest > 0, largest, 1), axis=0)
         centred = raw / np.where(scale > 0, scale, 1)
@@ -68,8 +70,8 @@ class Basis:
         """Of each combination's least-squares estimate, for samples of unit variance."""
         return weights.least_squares_variances(self.sizes)
 
-    def unit_directions(self, weights: Combinations, samples: Ints) -> Floats:
-        """Some rows of `Design.directions` scaled to unit length, without a pass over the other samples."""
+    def scaled_sample_weights(self, weights: Combinations, samples: Ints) -> Floats:
+        """Some rows of `Design.sample_weights` scaled to unit length, without a pass over the other samples."""
         by_level = np.zeros((self.design.levels + 1, weights.size))
         by_level[weights.levels, weights.owners] = weights.weights / self.sizes[weights.levels]
         part = self.design.of(samples)
@@ -89,15 +91,15 @@ class Basis:
 
     def within_levels(self, raw: Combinations) -> tuple[Floats, Floats, Ints, Flags]:
         """Weights on the centred columns and their size before cancelling; each entry's level, and if it exists."""
-        levels = np.minimum(self.cells.searchsorted(raw.levels), len(self.cells) - 1)
-        present = self.cells[levels] == raw.levels
+        levels = np.minimum(self.absorbed_codes.searchsorted(raw.levels), len(self.absorbed_codes) - 1)
+        present = self.absorbed_codes[levels] == raw.levels
         scaled = raw.dense / np.where(self.scale > 0, self.scale, np.inf)
         through_levels = (raw.weights * present)[:, None] * self.means[levels]
         size = np.abs(scaled) + level_sums(raw.owners, raw.size, np.abs(through_levels))
         return scaled - level_sums(raw.owners, raw.size, through_levels), np.linalg.norm(size, axis=1), levels, present
 
     def reduce(self, raw: Combinations) -> tuple[Combinations, Flags]:
-        """Weights on cells and raw columns as weights on this design, and which of them are estimable."""
+        """Weights on absorbed levels and raw columns as weights on this design, and which of them are estimable."""
         weights, size, levels, present = self.within_levels(raw)
         estimable = np.linalg.norm(weights @ self.null_space, axis=1) <= ESTIMABLE_TOLERANCE * size
         estimable &= ~raw.dense[:, self.scale == 0].any(axis=1)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pbframe.design import formulaic_bridge as bridge
-from pbframe.design.expressions import State, Values
-from pbframe.design.formula import Factor
+from pbframe.design.language import formulaic_bridge as bridge
+from pbframe.design.language.expressions import State, Values
+from pbframe.design.language.formula import Factor
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError, listing, unknown
 from pbframe.numerics.arrays import Floats, Ints
@@ -22,6 +22,8 @@ class AbsentLevelError(PbframeError):
 
 @dataclass(frozen=True, eq=False)
 class _Learnt:
+    """A factor of the formula, with what its transforms learnt from the samples."""
+
     factor: Factor
     state: State
 
@@ -32,12 +34,14 @@ class _Learnt:
 
 @dataclass(frozen=True, eq=False)
 class Numeric(_Learnt):
+    """Codes a number as one column, or a spline or polynomial as several."""
+
     suffixes: list[str]
 
     def width(self, reduced: bool) -> int:
         return max(len(self.suffixes), 1)
 
-    def names(self, reduced: bool) -> list[str]:
+    def names(self, reduced: bool, treatment_mark: str) -> list[str]:
         return [f"{self.factor.name}[{suffix}]" for suffix in self.suffixes] or [self.factor.name]
 
     def encode(self, values: Values) -> Floats:
@@ -50,8 +54,10 @@ class Numeric(_Learnt):
 
 @dataclass(frozen=True, eq=False)
 class Categorical(_Learnt):
+    """Codes levels as columns. A `reduced` coding has one column fewer, since another term spans their sum."""
+
     levels: list[Any]
-    absent: list[Any]
+    absent: list[Any]  # levels that only profiles with too few cells had
 
     @cached_property
     def _places(self) -> dict[Any, int]:
@@ -93,10 +99,11 @@ class Categorical(_Learnt):
     def width(self, reduced: bool) -> int:
         return len(self.levels) - reduced
 
-    def names(self, reduced: bool) -> list[str]:
+    def names(self, reduced: bool, treatment_mark: str) -> list[str]:
         if reduced and self._coding:
             return [f"{self.factor.name}[{suffix}]" for suffix in self._coding[1]]
-        return [f"{self.factor.name}[{'T.' * reduced}{self.levels[place]}]" for place in self._kept(reduced)]
+        mark = treatment_mark if reduced else ""
+        return [f"{self.factor.name}[{mark}{self.levels[place]}]" for place in self._kept(reduced)]
 
     def encode(self, values: Values) -> Ints:
         found = self.factor.expression.evaluate(values, self.state)[0].tolist()
@@ -109,7 +116,7 @@ class Categorical(_Learnt):
         return (encoded[:, None] == self._kept(reduced)).astype(float)
 
     def _kept(self, reduced: bool) -> Ints:
-        return np.delete(np.arange(len(self.levels)), [self.reference] * reduced)
+        return np.delete(np.arange(len(self.levels)), [self.reference] if reduced else [])
 
 
 Coder = Numeric | Categorical

@@ -1,6 +1,5 @@
 """Say why a design is deficient, in the user's own variable names."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,21 +7,25 @@ import numpy as np
 
 from pbframe.design.basis import ESTIMABLE_TOLERANCE, NEGLIGIBLE, Basis
 from pbframe.design.coding import Categorical
-from pbframe.design.formula import quoted, variables_of
+from pbframe.design.language.formula import quoted, variables_of
 from pbframe.design.matrix import ModelMatrix
 from pbframe.errors import counted, listing
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations
 
 MOST_TERMS_SHOWN = 6
+_SPLINES = ("cr", "cs", "cc")
 
 
 @dataclass(frozen=True)
 class Dependency:
+    """One column of the model matrix that others make up."""
+
     variables: list[str]
     evidence: str
     direction: Floats  # the combination of scaled columns that is constant within levels
-    numeric: bool
+    numeric: bool  # whether that column is a number, not a level
+    spline: bool  # whether it belongs to a spline that can span the intercept
 
     def fault(self, where: str) -> str:
         if len(self.variables) == 1:
@@ -32,6 +35,8 @@ class Dependency:
 
 @dataclass(frozen=True, eq=False)
 class Explainer:
+    """Puts the rank deficiency of one stratum into words."""
+
     matrix: ModelMatrix
     rows: Ints
     basis: Basis
@@ -39,7 +44,7 @@ class Explainer:
 
     @cached_property
     def _names(self) -> list[str]:
-        return [name.replace("[T.", "[") for block in self.matrix.dense_blocks for name in block.names]
+        return [name for block in self.matrix.dense_blocks for name in block.names(treatment_mark="")]
 
     @cached_property
     def _is_numeric(self) -> list[bool]:
@@ -70,17 +75,18 @@ class Explainer:
         if len(steps) > 2 and not others:
             evidence = f"{name} is constant within each {listing(absorbed)}"
         else:
-            parts = [(base, "Intercept") for base in by_level[:1] if abs(base) > NEGLIGIBLE]
-            parts += [(by_level[step] - by_level[0], self._cell_name(step)) for step in steps[: MOST_TERMS_SHOWN + 1]]
+            parts = [(base, "") for base in by_level[:1] if abs(base) > NEGLIGIBLE]
+            parts += [(by_level[step] - by_level[0], self._level_name(step)) for step in steps[: MOST_TERMS_SHOWN + 1]]
             parts += [(-direction[other] / scale[other], self._names[other]) for other in others]
             formula = _sum_text([(weight * scale[column], part) for weight, part in parts])
             evidence = f"{name} = {formula} in all {counted(len(self.rows), 'sample')}"
         dense = variables_of(tuple(factor for j in [*others, column] for factor in self.matrix.dense_terms[j]))
         variables = list(dict.fromkeys(absorbed + dense)) or ["the intercept"]
-        return Dependency(variables, evidence, direction, self._is_numeric[column])
+        spline = any(factor.expression.function in _SPLINES for factor in self.matrix.dense_terms[column])
+        return Dependency(variables, evidence, direction, self._is_numeric[column], spline)
 
-    def _cell_name(self, level: int) -> str:
-        codes = self.matrix.cell_codes(self.basis.cells[[level]])
+    def _level_name(self, level: int) -> str:
+        codes = self.matrix.factor_codes(self.basis.absorbed_codes[[level]])
         return ":".join(f"{coder.factor.name}[{coder.levels[code[0]]}]" for coder, code in codes.items())
 
     @cached_property
@@ -122,12 +128,9 @@ def _remedy(dependency: Dependency, variables: set[str], paired_by: str | None) 
         name = quoted(str(paired_by))
         return f"To compare one {paired_by} with another, write (1 | {name}) in place of {name}, or sum by {paired_by}."
     if len(dependency.variables) == 1:
-        spline = re.match(r"(cr|cs|cc)\(", dependency.evidence)
-        return (
-            "Give the spline constraints='center', or a lower df."
-            if spline
-            else "Give it fewer columns, or add samples."
-        )
+        if dependency.spline:
+            return "Give the spline constraints='center', or a lower df."
+        return "Give it fewer columns, or add samples."
     nuisance = [name for name in dependency.variables if name not in variables]
     removed = listing(nuisance or dependency.variables[-1:])
     if dependency.numeric and nuisance == dependency.variables[-1:]:
@@ -136,9 +139,12 @@ def _remedy(dependency: Dependency, variables: set[str], paired_by: str | None) 
 
 
 def _sum_text(parts: list[tuple[float, str]]) -> str:
+    """Each part is a weight and a column's name, which is empty for a constant."""
     pieces = []
     for weight, name in parts[:MOST_TERMS_SHOWN]:
         amount = f"{abs(weight):.4g}"
-        text = amount if name == "Intercept" else name if amount == "1" else f"{amount} x {name}"
+        text = amount if not name else name if amount == "1" else f"{amount} x {name}"
         pieces.append(f"{'-' if weight < 0 else '+'} {text}")
-    return " ".join(pieces + ["+ ..."] * (len(parts) > MOST_TERMS_SHOWN)).removeprefix("+ ")
+    if len(parts) > MOST_TERMS_SHOWN:
+        pieces.append("+ ...")
+    return " ".join(pieces).removeprefix("+ ")

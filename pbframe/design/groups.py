@@ -7,50 +7,59 @@ import numpy as np
 
 from pbframe.design.basis import NEGLIGIBLE, places_by_code
 from pbframe.design.coding import Categorical, spelling
-from pbframe.design.contrasts import Choice, choice_name, levels_of
+from pbframe.design.language.contrasts import Choice, choice_name, levels_of
 from pbframe.design.matrix import ModelMatrix
-from pbframe.design.profiles import Profile
+from pbframe.design.patterns import Pattern
 from pbframe.numerics.arrays import Floats, Ints
 
 EVERYONE = "all samples"
 
 
+Levels = tuple[tuple[str, str], ...]  # each variable that marks a group, and its level there
+
+
 @dataclass(frozen=True)
 class Group:
-    name: str
+    """The samples on one side of a contrast."""
+
+    levels: Levels
     samples: Ints  # places in the stratum
-    units: int  # those that inform the contrast
+    units: int  # how many inform the contrast
+
+    @property
+    def name(self) -> str:
+        return ", ".join(f"{variable} = {level}" for variable, level in self.levels) or EVERYONE
 
 
 @dataclass(frozen=True, eq=False)
-class Grouper:
+class GroupFinder:
+    """Finds the samples, among these rows of the model matrix, that have given levels."""
+
     matrix: ModelMatrix
     rows: Ints
 
-    def of_profile(self, profile: Profile) -> tuple[str, Ints]:
-        """Its name and samples. A number that takes many values marks no group."""
+    def of_pattern(self, pattern: Pattern) -> tuple[Levels, Ints]:
+        """Its levels and samples. A number that takes many values marks no group."""
         found = {
-            f"{name} = {choice_name(choice)}": samples
-            for name, choice in profile.items()
+            (name, choice_name(choice)): samples
+            for name, choice in pattern.items()
             if (samples := self._samples(name, choice)) is not None
         }
-        if not found:
-            return EVERYONE, np.arange(len(self.rows))
-        return ", ".join(found), reduce(np.intersect1d, found.values())
+        return tuple(found), reduce(np.intersect1d, found.values()) if found else np.arange(len(self.rows))
 
-    def of_variables(self, variables: frozenset[str], direction: Floats) -> dict[str, Ints]:
-        """The combinations of these variables' levels that a contrast on columns draws on."""
+    def of_variables(self, variables: frozenset[str], sample_weights: Floats) -> dict[Levels, Ints]:
+        """The combinations of these variables' levels that an estimate with these weights draws on."""
         factors = {name: coder for name, coder in self._factors.items() if name in variables}
         if not factors:
-            return {EVERYONE: np.arange(len(self.rows))}
+            return {(): np.arange(len(self.rows))}
         codes = np.column_stack([self.matrix.encoded[coder][self.rows] for coder in factors.values()])
-        cells, places = np.unique(codes, axis=0, return_inverse=True)
+        combinations, places = np.unique(codes, axis=0, return_inverse=True)
         # A difference of two levels draws on the others only through covariates, so its weights there sum to zero.
-        pull = np.abs(np.bincount(places, direction))
-        if pull.max() <= NEGLIGIBLE:  # a slope, whose weights sum to zero everywhere
-            pull = np.bincount(places, np.abs(direction))
-        members = places_by_code(places, len(cells))
-        return {_cell_name(factors, cells[place]): members[place] for place in np.flatnonzero(pull > NEGLIGIBLE)}
+        total_weight = np.abs(np.bincount(places, sample_weights))
+        if total_weight.max() <= NEGLIGIBLE:  # a slope, whose weights sum to zero everywhere
+            total_weight = np.bincount(places, np.abs(sample_weights))
+        members, used = places_by_code(places, len(combinations)), np.flatnonzero(total_weight > NEGLIGIBLE)
+        return {_levels(factors, combinations[place]): members[place] for place in used}
 
     def _samples(self, name: str, choice: Choice) -> Ints | None:
         levels = levels_of(choice)
@@ -82,6 +91,5 @@ class Grouper:
         return {name: set(map(spelling, found)) for name, found in levels.items() if len(found) == 2}
 
 
-def _cell_name(factors: dict[str, Categorical], codes: Ints) -> str:
-    pairs = zip(factors.items(), codes, strict=True)
-    return ", ".join(f"{name} = {coder.levels[code]}" for (name, coder), code in pairs)
+def _levels(factors: dict[str, Categorical], codes: Ints) -> Levels:
+    return tuple((name, str(coder.levels[code])) for (name, coder), code in zip(factors.items(), codes, strict=True))

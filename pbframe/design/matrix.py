@@ -1,7 +1,8 @@
 """The model matrix of all profiles, held as one factor's codes plus dense columns.
 
-The absorbed factor is the categorical term with the most cells. With the terms below it, it gives each cell a
-free mean, so those columns are only built when a user asks for them or for their coefficients.
+The absorbed factor is the categorical term with the most levels; an interaction has a level for each combination.
+With the terms below it, it gives each level a free mean, so those columns are only built when a user asks for them or
+for their coefficients.
 """
 
 from collections.abc import Iterable, Sequence
@@ -15,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from pbframe.design.coding import Categorical, Coder, learn
-from pbframe.design.expressions import Values
-from pbframe.design.formula import Factor, Formula, Term, term_name
+from pbframe.design.language.expressions import Values
+from pbframe.design.language.formula import Factor, Formula, Term, term_name
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError
 from pbframe.numerics.arrays import Floats, Ints
@@ -30,7 +31,7 @@ Encoded = dict[Coder, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Block:
+class TermBlock:
     """Adjacent columns of one term: the products of its factors' columns, the first factor varying fastest."""
 
     term: Term
@@ -40,9 +41,9 @@ class Block:
     def width(self) -> int:
         return prod(coder.width(reduced) for coder, reduced in self.parts)
 
-    @property
-    def names(self) -> list[str]:
-        choices = product(*(coder.names(reduced) for coder, reduced in reversed(self.parts)))
+    def names(self, treatment_mark: str = "T.") -> list[str]:
+        """formulaic marks a level that is compared with a reference level: batch[T.b2]."""
+        choices = product(*(coder.names(reduced, treatment_mark) for coder, reduced in reversed(self.parts)))
         return [":".join(reversed(choice)) or "Intercept" for choice in choices]
 
     def columns(self, encoded: Encoded, rows: int) -> Floats:
@@ -53,6 +54,8 @@ class Block:
 
 
 class ModelMatrix:
+    """The columns that a formula gives the sample table, with levels and transforms learnt from all strata."""
+
     def __init__(self, formula: Formula, table: SampleTable, ids: Sequence[str]) -> None:
         """`ids` are the columns that name units, which are factors whatever their type."""
         self.formula, self.table, self.size = formula, table, table.frame.height
@@ -65,36 +68,36 @@ class ModelMatrix:
         }
         self.blocks = list(_full_rank_blocks(formula.terms, self.coders))
         # A random intercept takes the absorbed factor's place in the solver.
-        self.absorbed = None if formula.group else _largest_saturated(self.blocks)
+        self.absorbed = None if formula.random_terms else _largest_saturated(self.blocks)
         self.dense_blocks = [block for block in self.blocks if not self._is_absorbed(block)]
         _check_size(self.blocks, MOST_COLUMNS, "columns")
         _check_size(self.dense_blocks, MOST_DENSE_COLUMNS, "columns beside its largest factor")
         self.encoded = self.encode(self.values)
-        self.cells, self.dense = self.rows(self.encoded, self.size)
+        self.absorbed_codes, self.dense = self.rows(self.encoded, self.size)
 
     def with_values(self, values: Values) -> "ModelMatrix":
         """The same columns, levels and transforms for other values of the variables."""
         other = copy(self)
         other.values, other.encoded = dict(values), self.encode(values)
-        other.cells, other.dense = self.rows(other.encoded, self.size)
+        other.absorbed_codes, other.dense = self.rows(other.encoded, self.size)
         return other
 
-    def _is_absorbed(self, block: Block) -> bool:
+    def _is_absorbed(self, block: TermBlock) -> bool:
         return self.absorbed is not None and all(coder in self.absorbed for coder, _ in block.parts)
 
     def encode(self, values: Values) -> Encoded:
         return {coder: coder.encode(values) for coder in self.coders.values()}
 
     def rows(self, encoded: Encoded, count: int) -> tuple[Ints, Floats]:
-        """Each row's cell of the absorbed factor (-1 if there is none), and its dense columns."""
-        cells = np.full(count, -1 if self.absorbed is None else 0)
+        """Each row's level of the absorbed factor (-1 if there is none), and its dense columns."""
+        codes = np.full(count, -1 if self.absorbed is None else 0)
         for coder in self.absorbed or ():
-            cells = cells * len(coder.levels) + encoded[coder]
-        return cells, side_by_side(self.dense_blocks, encoded, count)
+            codes = codes * len(coder.levels) + encoded[coder]
+        return codes, side_by_side(self.dense_blocks, encoded, count)
 
     @cached_property
     def names(self) -> list[str]:
-        return [name for block in self.blocks for name in block.names]
+        return [name for block in self.blocks for name in block.names()]
 
     @cached_property
     def column_terms(self) -> list[Term]:
@@ -104,13 +107,13 @@ class ModelMatrix:
     def dense_terms(self) -> list[Term]:
         return [block.term for block in self.dense_blocks for _ in range(block.width)]
 
-    def cell_codes(self, cells: Ints) -> dict[Any, Ints]:
-        """Each absorbed factor's level in these cells."""
+    def factor_codes(self, codes: Ints) -> dict[Any, Ints]:
+        """Each absorbed factor's level at these codes of their combination."""
         shape = [len(coder.levels) for coder in self.absorbed or ()]
-        return dict(zip(self.absorbed or (), np.unravel_index(cells, shape) if shape else (), strict=True))
+        return dict(zip(self.absorbed or (), np.unravel_index(codes, shape) if shape else (), strict=True))
 
     @cached_property
-    def _cells_to_coefficients(self) -> Floats:
+    def _level_means_to_coefficients(self) -> Floats:
         blocks = [block for block in self.blocks if self._is_absorbed(block)]
         count = sum(block.width for block in blocks)
         if count > MOST_COEFFICIENTS:
@@ -120,24 +123,24 @@ class ModelMatrix:
             )
         if not count:
             return np.zeros((0, 0))
-        inverse = np.linalg.inv(side_by_side(blocks, self.cell_codes(np.arange(count)), count))
+        inverse = np.linalg.inv(side_by_side(blocks, self.factor_codes(np.arange(count)), count))
         return np.where(np.abs(inverse) < 1e-12, 0, inverse)
 
     def weighted_columns(self, weights: Floats) -> Combinations:
-        """Rows of weights on the model matrix's columns, as weights on cells and dense columns."""
+        """Rows of weights on the model matrix's columns, as weights on codes and dense columns."""
         absorbed = np.repeat(
             [self._is_absorbed(block) for block in self.blocks], [block.width for block in self.blocks]
         )
-        by_cell = weights[:, absorbed]
-        by_cell = by_cell @ self._cells_to_coefficients if by_cell.any() else by_cell
-        return Combinations.from_matrices(np.arange(by_cell.shape[1]), by_cell, weights[:, ~absorbed])
+        by_level = weights[:, absorbed]
+        by_level = by_level @ self._level_means_to_coefficients if by_level.any() else by_level
+        return Combinations.from_matrices(np.arange(by_level.shape[1]), by_level, weights[:, ~absorbed])
 
 
-def side_by_side(blocks: Iterable[Block], encoded: Encoded, rows: int) -> Floats:
+def side_by_side(blocks: Iterable[TermBlock], encoded: Encoded, rows: int) -> Floats:
     return np.hstack([np.empty((rows, 0)), *(block.columns(encoded, rows) for block in blocks)])
 
 
-def _check_size(blocks: list[Block], most: int, what: str) -> None:
+def _check_size(blocks: list[TermBlock], most: int, what: str) -> None:
     if (total := sum(block.width for block in blocks)) > most:
         widest = term_name(max(blocks, key=lambda block: block.width).term)
         raise PbframeError(
@@ -146,8 +149,8 @@ def _check_size(blocks: list[Block], most: int, what: str) -> None:
         )
 
 
-def _full_rank_blocks(terms: Sequence[Term], coders: dict[Factor, Coder]) -> Iterable[Block]:
-    """Give each term the columns that span its cells, less what earlier terms already span."""
+def _full_rank_blocks(terms: Sequence[Term], coders: dict[Factor, Coder]) -> Iterable[TermBlock]:
+    """Give each term the columns that span its levels, less what earlier terms already span."""
     spanned: set[frozenset[Coder]] = set()
     for term in terms:
         members = [coders[factor] for factor in term]
@@ -159,7 +162,7 @@ def _full_rank_blocks(terms: Sequence[Term], coders: dict[Factor, Coder]) -> Ite
             if subset not in spanned:
                 spanned.add(subset)
                 _merge({coder: coder in factors for coder in members if coder in subset}, pieces)
-        yield from (Block(term, tuple(piece.items())) for piece in pieces)
+        yield from (TermBlock(term, tuple(piece.items())) for piece in pieces)
 
 
 def _merge(piece: dict[Coder, bool], pieces: list[dict[Coder, bool]]) -> None:
@@ -172,12 +175,12 @@ def _merge(piece: dict[Coder, bool], pieces: list[dict[Coder, bool]]) -> None:
     return pieces.append(piece)
 
 
-def _largest_saturated(blocks: list[Block]) -> tuple[Categorical, ...] | None:
-    """The factors of the term with the most cells, among those whose columns give each cell a free mean."""
+def _largest_saturated(blocks: list[TermBlock]) -> tuple[Categorical, ...] | None:
+    """The factors of the term with the most levels, among those whose columns give each level a free mean."""
     candidates = []
     for block in blocks:
         factors = tuple(coder for coder, _ in block.parts if isinstance(coder, Categorical))
-        cells = prod(len(coder.levels) for coder in factors)
-        if cells == sum(other.width for other in blocks if all(coder in factors for coder, _ in other.parts)):
-            candidates.append((cells, factors))
+        levels = prod(len(coder.levels) for coder in factors)
+        if levels == sum(other.width for other in blocks if all(coder in factors for coder, _ in other.parts)):
+            candidates.append((levels, factors))
     return max(candidates, key=lambda candidate: candidate[0], default=(0, None))[1]

@@ -15,12 +15,14 @@ ATTEMPTS_PER_PERMUTATION = 50
 
 
 class Shuffler:
+    """Draws other labellings of one contrast's samples, under which it has no effect."""
+
     def __init__(self, stratum: Stratum, verdict: Verdict) -> None:
-        self._stratum, self._verdict, question = stratum, verdict, verdict.question
-        profiles = question.profiles
-        tested = [name for name in sorted(question.variables) if len({p.get(name) for p in profiles}) != 1]
+        self._stratum, self._verdict, hypothesis = stratum, verdict, verdict.hypothesis
+        patterns = hypothesis.patterns
+        tested = [name for name in sorted(hypothesis.variables) if len({p.get(name) for p in patterns}) != 1]
         if not tested:
-            raise PbframeError(f"{question.label} compares no groups, so it has no labels to permute.")
+            raise PbframeError(f"{hypothesis.label} compares no groups, so it has no labels to permute.")
         self._samples = np.unique(np.concatenate([group.samples for group in verdict.groups]))
         self._units = np.unique(stratum.units[self._samples], return_inverse=True)[1]
         self._leaders = np.unique(self._units, return_index=True)[1]
@@ -65,15 +67,15 @@ class Shuffler:
 
     def _is_symmetric(self, name: str) -> bool:
         """Whether the test is the same when the variable's levels swap names."""
-        question = self._verdict.question
+        hypothesis = self._verdict.hypothesis
         is_factor = self._stratum.matrix.values[name].dtype == object or len(self._verdict.groups) > 1
-        return self._codes[name].max() == 1 or (question.joint and not question.profiles and is_factor)
+        return self._codes[name].max() == 1 or (hypothesis.joint and not hypothesis.patterns and is_factor)
 
     @property
     def is_interaction(self) -> bool:
         return len(self._codes) > 1
 
-    def draw(self, count: int, random: np.random.Generator) -> Iterator[tuple[Stratum, Verdict]]:
+    def draw(self, count: int, random: np.random.Generator) -> Iterator[Stratum]:
         """Up to `count` distinct relabelled strata in which the contrast can be tested."""
         seen, drawn = {self._partition(None)}, 0
         in_units = np.argsort(self._units, kind="stable")
@@ -86,8 +88,8 @@ class Shuffler:
                 continue
             seen.add(partition)
             stratum = self._relabelled(sources)
-            if (verdict := stratum.judge(self._verdict.question)).ok:
-                yield stratum, verdict
+            if stratum.judge(self._verdict.hypothesis).ok:
+                yield stratum
                 if (drawn := drawn + 1) == count:
                     return
 
@@ -107,11 +109,12 @@ class Shuffler:
             values[name][rows] = matrix.values[name][rows[source]]
         return replace(self._stratum, matrix=matrix.with_values(values))
 
-    def resemblance(self, stratum: Stratum, verdict: Verdict) -> float:
+    def resemblance(self, stratum: Stratum) -> float:
         """From 0 to 1, how much of a real effect these labels keep."""
+        verdict = stratum.judge(self._verdict.hypothesis)
         assert verdict.weights is not None and self._verdict.weights is not None
         real, permuted = (
-            np.linalg.qr(owner.basis.design.directions(weights))[0]
+            np.linalg.qr(owner.basis.design.sample_weights(weights))[0]
             for owner, weights in ((self._stratum, self._verdict.weights), (stratum, verdict.weights))
         )
         return float(np.sqrt(np.square(real.T @ permuted).sum() / real.shape[1]))

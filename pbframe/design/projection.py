@@ -3,7 +3,7 @@
 import numpy as np
 
 from pbframe.design.basis import Basis
-from pbframe.design.formula import variables_of
+from pbframe.design.language.formula import variables_of
 from pbframe.design.matrix import ModelMatrix, side_by_side
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations, Design, level_sums
@@ -34,11 +34,11 @@ class Projection:
 def model_of(matrix: ModelMatrix, rows: Ints, variables: frozenset[str]) -> Design:
     """The design with only the terms that these variables make up."""
     encoded = {coder: values[rows] for coder, values in matrix.encoded.items()}
-    cells = np.full(len(rows), -1 if matrix.absorbed is None else 0)
+    codes = np.full(len(rows), -1 if matrix.absorbed is None else 0)
     for coder in matrix.absorbed or ():
         if variables.issuperset(coder.variables):
-            cells = cells * len(coder.levels) + encoded[coder]
+            codes = codes * len(coder.levels) + encoded[coder]
     blocks = [block for block in matrix.dense_blocks if variables.issuperset(variables_of(block.term))]
     # Without an intercept, an adjusting factor may be what carries the mean.
     mean = np.ones((len(rows), int(matrix.absorbed is None)))
-    return Basis.of(cells, np.hstack([mean, side_by_side(blocks, encoded, len(rows))])).design
+    return Basis.of(codes, np.hstack([mean, side_by_side(blocks, encoded, len(rows))])).design

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from pbframe.design.basis import Basis
-from pbframe.design.formula import Formula, quoted
-from pbframe.design.variables import SampleTable, is_missing, words
+from pbframe.design.language.formula import Formula, quoted
+from pbframe.design.variables import SampleTable, words
 from pbframe.errors import PbframeError, listing
+from pbframe.io.missing import is_missing
 from pbframe.numerics.arrays import Ints
 
 DONOR_WORDS = {"donor", "patient", "subject", "individual", "participant", "animal", "mouse"}
@@ -22,6 +23,8 @@ ID_WORDS = {"barcode", "code", "id", "identifier", "idx", "index", "label", "nam
 
 @dataclass(frozen=True)
 class Units:
+    """A column that says which profiles come from the same biological replicate."""
+
     name: str
     codes: Ints  # for every profile
     labels: list[str]
@@ -66,8 +69,8 @@ def _may_hold_donors(column: pl.Series) -> bool:
 
 
 def choose_unit(table: SampleTable, formula: Formula, repeating: Sequence[str]) -> str:
-    if formula.group:
-        return formula.group
+    if formula.random_terms:
+        return formula.random_terms[0].group
     if modelled := [name for name in repeating if _is_modelled_donor(table, formula, name)]:
         return modelled[0]
     keys = table.sample_keys

@@ -9,9 +9,10 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from pbframe.design.formula import Formula, quoted
+from pbframe.design.language.formula import Formula, quoted
 from pbframe.errors import PbframeError, counted, listing, unknown
-from pbframe.io.numbers import MISSING, looks_numeric
+from pbframe.io.missing import MISSING, is_missing
+from pbframe.io.tables.numbers import looks_numeric
 
 FEW_VALUES = range(3, 13)
 
@@ -27,7 +28,7 @@ class SampleTable:
     lost: pl.DataFrame = field(default_factory=pl.DataFrame)  # profiles that had too few cells
 
     def labels(self, rows: np.ndarray | None = None, with_stratum: bool = False) -> list[str]:
-        keys = self.frame[list(self.sample_keys + self.stratum_keys * with_stratum)]
+        keys = self.frame[list(self.sample_keys + (self.stratum_keys if with_stratum else ()))]
         return [" / ".join(map(str, row)) for row in (keys if rows is None else keys[rows]).iter_rows()]
 
     def refuse(self, faulty: np.ndarray, fault: str, remedy: str) -> None:
@@ -82,10 +83,6 @@ def as_array(column: pl.Series) -> np.ndarray:
     return np.array(column.cast(pl.String).to_list(), dtype=object)
 
 
-def is_missing(value: object) -> bool:
-    return value is None or str(value).strip() in ("", "NA", "NaN", "nan")
-
-
 def _missing(values: np.ndarray) -> np.ndarray:
     if values.dtype == object:
         return np.array([is_missing(value) for value in values], dtype=bool)
@@ -108,7 +105,7 @@ def _refuse_near_twins(name: str, levels: set[str]) -> None:
             )
 
 
-def question_bare_columns(
+def check_bare_columns(
     formula: Formula, values: Mapping[str, np.ndarray], units: np.ndarray, ids: Sequence[str]
 ) -> list[str]:
     """Refuse a bare column that could be a number or a factor. Returns notices on those that probably are numbers."""

@@ -22,7 +22,7 @@ class Window:
     """The sums of some profiles over a range of one source's genes."""
 
     def __init__(self, profiles: np.ndarray, genes: range, fractional: bool) -> None:
-        from pbframe.numerics import sums as kernels
+        from pbframe.numerics import adding as kernels
 
         self._kernels, self._fractional = kernels, fractional
         self.profiles, self.genes = profiles, genes
@@ -76,6 +76,8 @@ def _indices(array: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Block:
+    """A part of a matrix that any process can read and add."""
+
     profiles: np.ndarray  # sorted numbers of the profiles that it may touch
     genes: range
     size: int  # stored values
@@ -95,6 +97,8 @@ class Matrix(Protocol):
 
 @dataclass(frozen=True)
 class Source:
+    """One file, folder or object of cell-level counts."""
+
     label: str
     cells: pl.DataFrame  # a row for each row of the matrix
     barcode: str  # the column of `cells` that names them

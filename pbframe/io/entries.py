@@ -22,6 +22,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Entries:
+    """A matrix whose counts come from queries."""
+
     stretches: Sequence[Stretch]
     genes: int
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from pbframe.io.grid import Table, as_text
+from pbframe.errors import PbframeError
 
 # Arithmetic in these wraps without a word: an Int8 age of 100, squared, is 16.
 _NARROW_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
@@ -14,22 +14,6 @@ _NARROW_INTEGERS = (pl.Int8, pl.Int16, pl.Int32, pl.UInt8, pl.UInt16, pl.UInt32)
 
 def is_pandas(source: object) -> bool:
     return "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame)
-
-
-def from_pandas(frame: Any, label: str) -> Table:
-    """The index comes first, unless it only numbers the rows."""
-    named = [(str(name), from_pandas_column(column)) for name, column in frame.items()]
-    index = frame.index
-    has_text = any(not column.dtype.is_numeric() for _, column in named)
-    numbering = (
-        index.names == [None] and index.dtype.kind in "iu" and (has_text or type(index).__name__ == "RangeIndex")
-    )
-    if not numbering:
-        levels = [(level, name) for level, name in enumerate(index.names) if name is None or name not in frame.columns]
-        named[:0] = [
-            ("" if name is None else str(name), from_pandas_column(index.get_level_values(at))) for at, name in levels
-        ]
-    return Table(label, [name for name, _ in named], [column for _, column in named])
 
 
 def from_pandas_column(column: Any) -> pl.Series:
@@ -80,3 +64,11 @@ def free_name(name: str, taken: Any) -> str:
     while name in taken:
         name += "_original"
     return name
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Names in one spelling, so that 7, 7.0 and "7" match."""
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise PbframeError(f"Column {column.name!r} holds {column.dtype} values, which cannot be names. Use text.")
+    text = column.cast(pl.String)
+    return text.str.strip_suffix(".0") if column.dtype.is_float() else text

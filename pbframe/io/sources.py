@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from pbframe.errors import PbframeError
-from pbframe.io import annotated, tenx
-from pbframe.io.arrays import is_zarr, open_root
 from pbframe.io.blocks import Source
-from pbframe.io.cell_tables import TableRequest, from_table
 from pbframe.io.files import COMPRESSIONS, existing, is_path, reading, suffix
+from pbframe.io.matrices import annotated, tenx
+from pbframe.io.matrices.stores import is_zarr, open_root
 from pbframe.io.stored import is_stored
+from pbframe.io.tables.cell_counts import CellRequest, from_table
 
 _HDF5_SUFFIXES = (".h5ad", ".h5", ".hdf5")
 
 
-def open_source(source: Any, label: str, layer: str | None, request: TableRequest) -> Source:
+def open_source(source: Any, label: str, layer: str | None, request: CellRequest) -> Source:
     """`label` names a source that is no file."""
     path = existing(source) if is_path(source) else None
     with reading(path or label):

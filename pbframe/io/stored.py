@@ -5,16 +5,18 @@ import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError
+from pbframe.io.audit import AuditTrail
 from pbframe.io.counts import are_counts, require_room
 from pbframe.io.files import reading
-from pbframe.io.writing import drafted
+from pbframe.io.output.drafts import drafted
 
-VERSION = 1
+VERSION = 2
 _KEY = "pbframe.pseudobulk"
 _COUNTS = "pbframe_counts"
 _VALUES_PER_ROW_GROUP = 2**22
@@ -22,14 +24,15 @@ _VALUES_PER_ROW_GROUP = 2**22
 
 @dataclass(frozen=True)
 class Stored:
+    """All that a stored pseudobulk holds."""
+
     samples: pl.DataFrame
     genes: pl.DataFrame
     counts: np.ndarray
-    dropped: pl.DataFrame
     sample_keys: tuple[str, ...]
     stratum_keys: tuple[str, ...]
     varying: dict[str, list[str]]
-    notices: tuple[str, ...]
+    trail: AuditTrail
 
 
 def is_stored(path: Path) -> bool:
@@ -53,9 +56,10 @@ def write_stored(stored: Stored, path: Path) -> None:
         "sample_keys": stored.sample_keys,
         "stratum_keys": stored.stratum_keys,
         "varying": stored.varying,
-        "notices": stored.notices,
+        "notices": stored.trail.notices,
         "genes": _pack(stored.genes),
-        "dropped": _pack(stored.dropped),
+        "dropped": _pack(stored.trail.dropped),
+        "small_profiles": _pack(stored.trail.small_profiles),
     }
     rows = max(1, _VALUES_PER_ROW_GROUP // stored.genes.height)
     frame = stored.samples.hstack([pl.Series(_COUNTS, stored.counts)])
@@ -79,8 +83,15 @@ def read_stored(path: Path) -> Stored:
         distinct = samples[[*sample_keys, *stratum_keys]].is_unique().all() and genes["gene"].is_unique().all()
         if counts.shape != (samples.height, genes.height) or not distinct or not are_counts(counts, True).all():
             raise ValueError("its counts do not fit its samples and genes")
-        dropped, notices = _unpack(header["dropped"]), tuple(header["notices"])
-        return Stored(samples, genes, counts, dropped, sample_keys, stratum_keys, dict(header["varying"]), notices)
+        header = _from_version_1(header) if header["version"] == 1 else header
+        trail = AuditTrail(_unpack(header["dropped"]), tuple(header["notices"]), _unpack(header["small_profiles"]))
+        return Stored(samples, genes, counts, sample_keys, stratum_keys, dict(header["varying"]), trail)
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 listed the profiles under `min_cells` only among the dropped rows, under a fixed wording."""
+    small = _unpack(header["dropped"]).filter(pl.col("reason").str.starts_with("fewer than"))
+    return {**header, "small_profiles": _pack(small)}
 
 
 def _pack(frame: pl.DataFrame) -> str:

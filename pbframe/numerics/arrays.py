@@ -3,8 +3,8 @@
 Matrices are samples x genes, so that the inner loop of every kernel runs over genes and vectorises.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,10 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Counts = NDArray[Any]  # int64, or float64 where counts are estimated
+PerGene = TypeVar("PerGene")  # an array whose last axis is the genes, or a named tuple of such
 
 BLOCK_VALUES = 80_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
-VECTOR_GENES = 32
+VECTOR_GENES = 32  # a block's width is a multiple of this, so that vector instructions have no remainder
 
 # glibc hands a block's temporaries back to the system, and faults them in again for the next, until it has once seen a
 # larger buffer freed. This one is never touched, so it costs no memory.
@@ -39,6 +40,21 @@ def dot(left: Floats, right: Floats) -> Floats:
     return np.einsum("ig,ig->g", left, right)
 
 
-def joined(parts: Iterable[Sequence[NDArray[Any]]]) -> list[NDArray[Any]]:
-    """The arrays that blocks of genes returned, each joined along the genes."""
-    return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
+def join_blocks(parts: Iterable[PerGene]) -> PerGene:
+    """What successive blocks of genes returned, as one."""
+    blocks: list[Any] = list(parts)
+    if isinstance(blocks[0], np.ndarray):
+        return cast(PerGene, np.concatenate(blocks, axis=-1))
+    return blocks[0]._make(join_blocks(pieces) for pieces in zip(*blocks, strict=True))
+
+
+def for_genes(values: PerGene, genes: slice | np.ndarray) -> PerGene:
+    """The part that belongs to some of the genes, in the layout that kernels are compiled for."""
+    if not isinstance(values, np.ndarray):
+        record: Any = values
+        return record._make(for_genes(part, genes) for part in record)
+    # `take` keeps the row-major order, which indexing by an array does not.
+    by_position = isinstance(genes, np.ndarray) and genes.dtype != bool
+    return cast(
+        PerGene, values.take(cast(Ints, genes), axis=-1) if by_position else np.ascontiguousarray(values[..., genes])
+    )

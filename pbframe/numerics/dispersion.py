@@ -1,35 +1,41 @@
 """Estimate the NB dispersion α of a block of genes.
 
-The search runs over log(α + c), where c is the gene's Poisson share of the squared coefficient of variation.
-On that scale the likelihood is nearly that of a variance, and α = 0 is an ordinary bound.
+A count's squared coefficient of variation, CV², is α + 1/μ. The search runs over log(α + c), where c = 1 / mean count
+is the Poisson part of it. On that scale the likelihood is nearly that of a variance, and α = 0 is an ordinary bound.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pbframe.numerics import irls
-from pbframe.numerics.arrays import Flags, Floats, Ints
-from pbframe.numerics.irls import Problem, Solution
+from pbframe.numerics.arrays import Flags, Floats, Ints, for_genes
+from pbframe.numerics.gene_models import GeneModels
+from pbframe.numerics.irls import Solution
 from pbframe.numerics.layout import Design
-from pbframe.numerics.likelihood import log_likelihood, means_and_weights
+from pbframe.numerics.likelihood import log_likelihood, moments
 from pbframe.numerics.linear import Information, factorise
 from pbframe.numerics.search import Objective, maximise
 
-LARGEST = 1e4
+LARGEST_DISPERSION = 1e4
 TOLERANCE = 3e-3  # on the last step; the error left is about its square
-ALIVE = 1e-6  # a floor for weights in determinants, which means on their way to zero must not move
+# In a group of zeros the fitted means fall with every step of the solver. Their weights are held at this floor, so that
+# a determinant does not depend on how many steps were taken.
+SMALLEST_WEIGHT = 1e-6
 
 
-class Estimate(NamedTuple):
+class DispersionFit(NamedTuple):
+    """Each gene's own estimate, and what moderation needs to know of it."""
+
     dispersion: Floats
-    poisson_share: Floats  # c
-    variance: Floats  # α + c, continued below c where α stops at zero
+    poisson_cv2: Floats  # c
+    cv2: Floats  # α + c, continued below c where α stops at zero
     df: Floats  # of a chi-square likelihood with the same curvature
     converged: Flags
 
 
-def poisson_share(counts: Floats) -> Floats:
+def poisson_cv2(counts: Floats) -> Floats:
     return 1 / np.maximum(counts.mean(axis=0), 1e-8)
 
 
@@ -37,75 +43,93 @@ def dense_log_determinant(information: Information) -> Floats:
     return -2 * np.log(np.einsum("jjg->jg", information.cholesky)).sum(axis=0)
 
 
-def by_moments(design: Design, counts: Floats, offset: Floats) -> Floats:
-    poisson = Problem.fixed(design, counts, np.zeros(counts.shape[1]))
-    return _moments(design, counts, irls.fit(design, poisson, offset))
+def by_moments(models: GeneModels) -> Floats:
+    poisson = replace(models, dispersion=np.zeros(models.size)).problem()
+    return _moment_estimate(models.design, poisson.counts, irls.fit(models.design, poisson, models.exposure.offset))
 
 
-def _moments(design: Design, counts: Floats, solution: Solution) -> Floats:
+def _moment_estimate(design: Design, counts: Floats, solution: Solution) -> Floats:
     means = np.exp(solution.log_mean)
-    inflation = len(counts) / max(len(counts) - design.columns, 1)
-    excess = np.square(counts - means).sum(axis=0) * inflation - means.sum(axis=0)
-    return np.maximum(excess / (np.square(means).sum(axis=0) + 1e-100), 0)
+    df_correction = len(counts) / max(len(counts) - design.columns, 1)
+    beyond_poisson = np.square(counts - means).sum(axis=0) * df_correction - means.sum(axis=0)
+    return np.maximum(beyond_poisson / (np.square(means).sum(axis=0) + 1e-100), 0)
 
 
-class Profile:
-    """The likelihood as a function of α, with the coefficients refitted from where they last were."""
+class DispersionLikelihood:
+    """The likelihood as a function of α, with the coefficients refitted from where they last were.
 
-    def __init__(self, design: Design, counts: Floats, offset: Floats, cox_reid: bool) -> None:
-        self.design, self.cox_reid = design, cox_reid
-        self.problem = Problem.fixed(design, counts, np.full(counts.shape[1], 0.1))
-        self.solution = irls.fit(design, self.problem, offset)
-        self._genes = np.arange(counts.shape[1])
-        self.start = np.minimum(_moments(design, counts, self.solution), 10)
+    Cox and Reid's adjustment, less ½ log det XᵀWX, allows for the coefficients being estimated.
+    """
+
+    def __init__(self, models: GeneModels, cox_reid: bool) -> None:
+        self.design, self.cox_reid = models.design, cox_reid
+        self.problem = replace(models, dispersion=np.full(models.size, 0.1)).problem()
+        self.solution = irls.fit(self.design, self.problem, models.exposure.offset)
+        self._genes = np.arange(models.size)
+        self.start = np.minimum(_moment_estimate(self.design, self.problem.counts, self.solution), 10)
 
     def keep(self, genes: Ints) -> None:
+        """Go on with these genes only, the others having converged."""
         if len(genes) < len(self._genes):
             places = self._genes.searchsorted(genes)
-            self.problem, self.solution, self._genes = self.problem.of(places), self.solution.of(places), genes
+            self.problem, self.solution, self._genes = self.problem.of(places), for_genes(self.solution, places), genes
 
     def __call__(self, dispersion: Floats) -> Floats:
-        problem = self.problem._replace(dispersion=dispersion)
+        problem = self.problem.with_dispersion(dispersion)
         log_mean = irls.refine(self.design, problem, self.solution).log_mean
-        value = log_likelihood(problem.counts, log_mean, dispersion)
+        value = log_likelihood(problem.counts, log_mean, problem.dispersion)
         if self.cox_reid:
-            weights = means_and_weights(log_mean, dispersion)[1]
-            information = factorise(self.design, np.maximum(weights, ALIVE, out=weights), problem.level_precision)
+            weights = moments(log_mean, problem.dispersion).weights
+            np.maximum(weights, SMALLEST_WEIGHT, out=weights)
+            information = factorise(self.design, weights, problem.level_precision)
             value += 0.5 * (np.log(information.level_variance).sum(axis=0) - dense_log_determinant(information))
         return value
 
 
-def excess_over(share: Floats, log_variance: Floats) -> Floats:
-    """α from log(α + c), exactly zero at the bound."""
-    return share * np.expm1(log_variance - np.log(share))
+def excess_over(base: Floats, log_total: Floats) -> Floats:
+    """α from log(α + base), exactly zero at the bound."""
+    return base * np.expm1(log_total - np.log(base))
 
 
-def by_likelihood(design: Design, counts: Floats, offset: Floats, cox_reid: bool) -> Estimate:
-    profile, share = Profile(design, counts, offset, cox_reid), poisson_share(counts)
+def by_likelihood(models: GeneModels, cox_reid: bool) -> DispersionFit:
+    likelihood = DispersionLikelihood(models, cox_reid)
+    poisson = poisson_cv2(likelihood.problem.counts)
 
     def objective_for(genes: Ints) -> Objective:
-        profile.keep(genes)
-        return lambda point: profile(excess_over(share[genes], point[0]))
+        likelihood.keep(genes)
+        return lambda log_cv2: likelihood(excess_over(poisson[genes], log_cv2[0]))
 
-    bounds = np.log([profile.start + share]), np.log([share]), np.log([share + LARGEST])
-    best = maximise(objective_for, *bounds, TOLERANCE)
-    slope = best.slope[0]
-    df = np.clip(2 * (best.curvature[0, 0] - slope), 1e-3, max(len(counts) - design.columns, 1))
-    variance = unbounded(np.exp(best.point[0]), slope, df)
-    return Estimate(excess_over(share, best.point[0]), share, variance, df, best.converged)
+    best = maximise(
+        objective_for,
+        start=np.log([likelihood.start + poisson]),
+        low=np.log([poisson]),
+        high=np.log([poisson + LARGEST_DISPERSION]),
+        tolerance=TOLERANCE,
+    )
+    log_cv2, slope, curvature = best.point[0], best.slope[0], best.curvature[0, 0]
+    df = np.clip(2 * (curvature - slope), 1e-3, max(len(models.counts) - models.design.columns, 1))
+    cv2 = continued_past_bound(np.exp(log_cv2), slope, df)
+    return DispersionFit(excess_over(poisson, log_cv2), poisson, cv2, df, best.converged)
 
 
-def unbounded(variance: Floats, slope: Floats, df: Floats | float) -> Floats:
+def continued_past_bound(variance: Floats, slope: Floats, df: Floats | float) -> Floats:
     """Where a chi-square likelihood peaks, from its slope in the log variance at a bound."""
     return variance * np.maximum(1 + 2 * slope / df, 0.01)
 
 
-def common(design: Design, counts: Floats, offset: Floats, largest: float) -> float:
+def common(models: GeneModels, largest: float) -> float:
     """The one α with the highest Cox-Reid likelihood over all these genes."""
-    profile, share = Profile(design, counts, offset, cox_reid=True), np.median(poisson_share(counts), keepdims=True)
+    likelihood = DispersionLikelihood(models, cox_reid=True)
+    poisson = np.median(poisson_cv2(likelihood.problem.counts), keepdims=True)
 
-    def objective(point: Floats) -> Floats:
-        return profile(np.repeat(excess_over(share, point[0]), counts.shape[1])).mean(keepdims=True)
+    def objective(log_cv2: Floats) -> Floats:
+        return likelihood(np.repeat(excess_over(poisson, log_cv2[0]), models.size)).mean(keepdims=True)
 
-    bounds = np.log([profile.start.mean() + share]), np.log([share]), np.log([share + largest])
-    return float(excess_over(share, maximise(lambda _: objective, *bounds, 0.1).point[0])[0])
+    best = maximise(
+        lambda _: objective,
+        start=np.log([likelihood.start.mean() + poisson]),
+        low=np.log([poisson]),
+        high=np.log([poisson + largest]),
+        tolerance=0.1,
+    )
+    return float(excess_over(poisson, best.point[0])[0])

@@ -45,6 +45,7 @@ def p_value(
 
 
 def critical_value(df: Floats) -> Floats:
+    """The t quantile for a 95% interval."""
     # Interpolated, since the quantile function would cost more than the test.
     position = np.minimum(1 / df, 1) * (len(_RECIPROCAL_DF) - 1)
     below = np.minimum(position.astype(np.intp), len(_RECIPROCAL_DF) - 2)
@@ -58,9 +59,11 @@ def interval(estimate: Floats, error: Floats, root: Floats, df: Floats) -> tuple
 
     The bound towards zero takes the test's root as linear from the estimate to zero, and Wald's slope beyond.
     """
-    critical, size, strength = critical_value(df), np.abs(estimate), np.abs(root)
+    critical, size, statistic_size = critical_value(df), np.abs(estimate), np.abs(root)
     near = np.where(
-        strength > critical, size * (1 - critical / np.maximum(strength, critical)), (strength - critical) * error
+        statistic_size > critical,
+        size * (1 - critical / np.maximum(statistic_size, critical)),
+        (statistic_size - critical) * error,
     )
     # Beside a group of few counts the root is convex, and Wald's bound is the safer.
     near = np.minimum(near, np.maximum(size - critical * error, near / 2))

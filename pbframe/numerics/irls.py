@@ -4,42 +4,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Flags, Floats
+from pbframe.numerics.arrays import Flags, Floats, for_genes
 from pbframe.numerics.elementary import exp, log
 from pbframe.numerics.jit import kernel
 from pbframe.numerics.layout import Design
-from pbframe.numerics.linear import Coefficients, factorise, predict, regress, solve
+from pbframe.numerics.likelihood import Dispersion
+from pbframe.numerics.linear import Coefficients, factorise, log_means, predict, regress, solve
 
 MAX_STEPS = 200
 TOLERANCE = 1e-8  # on the deviance that the last step gained; the error left is about its square
-VANISHED = -40.0  # where a level with no counts starts, in place of walking towards minus infinity
+EMPTY_LEVEL_START = (
+    -40.0
+)  # the log mean at which a level with no counts starts, to spare its walk towards minus infinity
 
 
 class Problem(NamedTuple):
     """What is fixed while coefficients are fitted."""
 
     counts: Floats  # samples x genes
-    dispersion: Floats  # genes
+    dispersion: Dispersion
     level_precision: Floats  # genes: zero unless the factor is a random intercept
-    tilt: Floats  # dense columns x genes: added to the score
-
-    @classmethod
-    def fixed(cls, design: Design, counts: Floats, dispersion: Floats) -> "Problem":
-        genes = counts.shape[1]
-        return cls(counts, dispersion, np.zeros(genes), np.zeros((design.dense.shape[1], genes)))
+    added_score: Floats  # dense columns x genes: the gradient of any further term of the objective
 
     def of(self, genes: np.ndarray) -> "Problem":
-        return Problem(*(part.take(genes, axis=-1) for part in self))
+        return Problem(
+            counts=for_genes(self.counts, genes),
+            dispersion=self.dispersion._replace(by_gene=self.dispersion.by_gene[genes]),
+            level_precision=self.level_precision[genes],
+            added_score=for_genes(self.added_score, genes),
+        )
+
+    def with_dispersion(self, by_gene: Floats) -> "Problem":
+        return self._replace(dispersion=self.dispersion._replace(by_gene=by_gene))
 
 
 class Solution(NamedTuple):
+    """The fitted models of a block of genes."""
+
     log_mean: Floats  # samples x genes, offset included
     coefficients: Coefficients
     converged: Flags
-
-    def of(self, genes: np.ndarray) -> "Solution":
-        """A copy for some genes."""
-        return Solution(self.log_mean.take(genes, axis=1), self.coefficients.of(genes), self.converged[genes])
 
     def put(self, genes: np.ndarray, part: "Solution") -> None:
         self.log_mean[:, genes] = part.log_mean
@@ -48,18 +52,17 @@ class Solution(NamedTuple):
         self.converged[genes] = part.converged
 
 
-def fit(design: Design, problem: Problem, offset: Floats, guess: Floats | None = None) -> Solution:
-    """Fit from a log-linear start. `offset` is samples x genes, or samples x 1. `guess` is a guess at the means."""
+def fit(design: Design, problem: Problem, offset: Floats, starting_means: Floats | None = None) -> Solution:
+    """Start from a weighted regression of the log counts, or of the logs of other means.
+
+    `offset` is samples x genes, or samples x 1.
+    """
     counts = problem.counts
-    weights, response = _log_linear(counts if guess is None else guess, problem.dispersion, offset)
+    weights, response = _log_linear(counts if starting_means is None else starting_means, problem.dispersion, offset)
     coefficients = regress(design, factorise(design, weights, problem.level_precision), response)
-    _sink_empty_levels(design, problem, coefficients.levels)
-    if offset.shape[1] == 1:
-        log_mean = predict(design, coefficients, offset[:, 0])
-    else:
-        log_mean = predict(design, coefficients, np.zeros(len(counts)))
-        log_mean += offset
-    return refine(design, problem, Solution(log_mean, coefficients, np.zeros(counts.shape[1], dtype=np.bool_)))
+    _lower_empty_levels(design, problem, coefficients.levels)
+    start = Solution(log_means(design, coefficients, offset), coefficients, np.zeros(counts.shape[1], dtype=np.bool_))
+    return refine(design, problem, start)
 
 
 def refine(design: Design, problem: Problem, solution: Solution, steps: int = MAX_STEPS) -> Solution:
@@ -67,18 +70,21 @@ def refine(design: Design, problem: Problem, solution: Solution, steps: int = MA
     steps -= _newton(design, problem, solution, steps)
     slow = np.flatnonzero(~solution.converged)
     if len(slow) and steps > 0:
-        solution.put(slow, refine(design, problem.of(slow), solution.of(slow), steps))
+        solution.put(slow, refine(design, problem.of(slow), for_genes(solution, slow), steps))
     return solution
 
 
 @kernel
-def _log_linear(guess: Floats, dispersion: Floats, offset: Floats) -> tuple[Floats, Floats]:
-    samples, genes = guess.shape
-    weights, response = np.empty_like(guess), np.empty_like(guess)
+def _log_linear(means: Floats, dispersion: Dispersion, offset: Floats) -> tuple[Floats, Floats]:
+    """The working weights at these means, and the weights times the log means less the offset."""
+    by_gene, by_sample = dispersion
+    samples, genes = means.shape
+    weights, response = np.empty_like(means), np.empty_like(means)
     for i in range(samples):
+        factor = by_sample[i]
         for g in range(genes):
-            mean = guess[i, g] + 0.1
-            weights[i, g] = mean / (1.0 + dispersion[g] * mean)
+            mean = means[i, g] + 0.1  # so that a zero has a log
+            weights[i, g] = mean / (1.0 + by_gene[g] * factor * mean)
             response[i, g] = log(mean)
         if offset.shape[1] == 1:
             shared = offset[i, 0]
@@ -91,7 +97,7 @@ def _log_linear(guess: Floats, dispersion: Floats, offset: Floats) -> tuple[Floa
 
 
 @kernel
-def _sink_empty_levels(design: Design, problem: Problem, by_level: Floats) -> None:
+def _lower_empty_levels(design: Design, problem: Problem, by_level: Floats) -> None:
     counts, precision = problem.counts, problem.level_precision
     totals = np.zeros(by_level.shape)
     for i in range(len(counts)):
@@ -101,66 +107,71 @@ def _sink_empty_levels(design: Design, problem: Problem, by_level: Floats) -> No
                 totals[level, g] += counts[i, g]
     for level in range(design.levels):
         for g in range(len(precision)):
-            by_level[level, g] += VANISHED if totals[level, g] + precision[g] == 0.0 else 0.0
+            by_level[level, g] += EMPTY_LEVEL_START if totals[level, g] + precision[g] == 0.0 else 0.0
 
 
 @kernel
 def _newton(design: Design, problem: Problem, solution: Solution, most: int) -> int:
-    """Step until few genes are left, which the caller then packs into a smaller block. Returns the steps taken."""
-    counts, dispersion, precision, tilt = problem
+    """Step until under an eighth of the genes are left, which the caller then packs into a smaller block.
+
+    Returns the number of steps taken.
+    """
+    counts, precision, added_score = problem.counts, problem.level_precision, problem.added_score
+    by_gene, by_sample = problem.dispersion
     log_mean, (by_level, by_column), converged = solution
     samples, genes = counts.shape
     weights, scores = np.empty_like(counts), np.empty_like(counts)
     step = Coefficients(np.empty_like(by_level), np.empty_like(by_column))
     level_step, column_step = step
     no_offset = np.zeros(samples)
-    knee, gain, total, reach, length = (
-        np.empty(genes),
-        np.empty(genes),
-        np.empty(genes),
-        np.empty(genes),
-        np.empty(genes),
-    )
+    log_size = np.empty(genes)  # log(1/α): about the log mean at which a count's curvature peaks
+    deviance_gain, total_weight = np.empty(genes), np.empty(genes)
+    largest_move, step_length = np.empty(genes), np.empty(genes)
     for g in range(genes):
         converged[g] = False
-        knee[g] = -log(dispersion[g] + 1e-100)
+        log_size[g] = -log(by_gene[g] + 1e-100)
     for taken in range(most):
+        # The first derivative of each count's log-likelihood in its log mean, and minus the second.
         for i in range(samples):
+            factor = by_sample[i]
             for g in range(genes):
-                mean = exp(log_mean[i, g])
-                damping = 1.0 / (1.0 + dispersion[g] * mean)
-                scores[i, g] = (counts[i, g] - mean) * damping
-                weights[i, g] = mean * (1.0 + dispersion[g] * counts[i, g]) * damping * damping
+                mean, alpha = exp(log_mean[i, g]), by_gene[g] * factor
+                poisson_fraction = 1.0 / (1.0 + alpha * mean)  # of the count's variance
+                scores[i, g] = (counts[i, g] - mean) * poisson_fraction
+                weights[i, g] = mean * (1.0 + alpha * counts[i, g]) * poisson_fraction * poisson_fraction
+        # `solve` adds the counts' score to what `step` holds: the gradient of the other terms.
         for level in range(design.levels):
             for g in range(genes):
                 level_step[level, g] = -precision[g] * by_level[level, g]
-        for j in range(len(tilt)):
+        for j in range(len(added_score)):
             for g in range(genes):
-                column_step[j, g] = tilt[j, g]
+                column_step[j, g] = added_score[j, g]
         solve(design, factorise(design, weights, precision), scores, step)
         change = predict(design, step, no_offset)
 
         for g in range(genes):
-            gain[g], total[g], reach[g] = 0.0, 0.0, 0.0
+            deviance_gain[g], total_weight[g], largest_move[g] = 0.0, 0.0, 0.0
         for i in range(samples):
+            log_factor = log(by_sample[i])
             for g in range(genes):
                 move = change[i, g]
-                gain[g] += weights[i, g] * move * move
-                total[g] += weights[i, g]
-                # Below the knee, a falling mean only loses curvature, so it cannot overshoot.
-                risk = abs(move) if log_mean[i, g] > knee[g] else move
-                reach[g] = risk if risk > reach[g] else reach[g]
+                deviance_gain[g] += weights[i, g] * move * move
+                total_weight[g] += weights[i, g]
+                # Below the peak, a falling mean only loses curvature, so it cannot overshoot and does not count.
+                counted = abs(move) if log_mean[i, g] + log_factor > log_size[g] else move
+                largest_move[g] = counted if counted > largest_move[g] else largest_move[g]
         left = 0
         for g in range(genes):
-            # The third derivative never exceeds the second, so this length gains likelihood without a line search.
-            damped = min(1.0, max(1.0, log(1.0 + reach[g])) / (reach[g] + 1e-100))
-            length[g] = 0.0 if converged[g] else damped
-            converged[g] |= gain[g] < TOLERANCE + 1e-14 * total[g]
+            # The third derivative never exceeds the second, so a move of δ cut to log(1 + δ) needs no line search.
+            allowed_move = max(1.0, log(1.0 + largest_move[g]))
+            step_length[g] = 0.0 if converged[g] else min(1.0, allowed_move / (largest_move[g] + 1e-100))
+            rounding = 1e-14 * total_weight[g]
+            converged[g] |= deviance_gain[g] < TOLERANCE + rounding
             left += not converged[g]
-        _advance(log_mean, change, length)
-        _advance(by_level, level_step, length)
-        _advance(by_column, column_step, length)
-        if left * 8 <= genes - 1:
+        _advance(log_mean, change, step_length)
+        _advance(by_level, level_step, step_length)
+        _advance(by_column, column_step, step_length)
+        if left * 8 < genes:
             return taken + 1
     return most
 

@@ -15,7 +15,7 @@ from pbframe.tasks import on_terminal
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba would notice a change in a kernel's own file only, and run stale code for its callees.
-_SOURCES = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))).hexdigest()[:12]
+_SOURCES = sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))).hexdigest()[:12]
 
 # Enough freedom to vectorise. Full fastmath would also assume that NaN and infinity never occur.
 _FLOAT_FLAGS = {"contract", "nsz"}
@@ -51,6 +51,8 @@ def inlined(function: Function) -> Function:
 
 
 class _CompileNotice(event.Listener):
+    """Says once, on a terminal, why the first run pauses."""
+
     said = False
 
     def on_start(self, started: event.Event) -> None:

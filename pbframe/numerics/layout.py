@@ -20,8 +20,8 @@ class Combinations(NamedTuple):
     """Linear combinations of a design's coefficients, sparse in the factor's levels."""
 
     starts: Ints  # combination c holds the entries starts[c]:starts[c + 1]
-    levels: Ints
-    weights: Floats
+    levels: Ints  # each entry's level
+    weights: Floats  # each entry's weight
     dense: Floats  # combinations x dense columns
 
     @property
@@ -70,7 +70,7 @@ class Design(NamedTuple):
 
     codes: Ints  # each sample's level, or -1 for none
     dense: Floats  # samples x columns
-    levels: int
+    levels: int  # how many the factor has
 
     @property
     def columns(self) -> int:
@@ -80,7 +80,7 @@ class Design(NamedTuple):
     def sizes(self) -> Ints:
         return np.bincount(self.codes + 1, minlength=self.levels + 1)[1:]
 
-    def directions(self, combinations: Combinations) -> Floats:
+    def sample_weights(self, combinations: Combinations) -> Floats:
         """samples x combinations: the weights with which least squares estimates each. Needs orthogonal columns."""
         by_level = np.zeros((self.levels + 1, combinations.size))
         by_level[combinations.levels, combinations.owners] = combinations.weights / self.sizes[combinations.levels]

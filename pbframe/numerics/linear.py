@@ -17,11 +17,10 @@ RIDGE = 1e-14
 
 
 class Coefficients(NamedTuple):
+    """β, in the two parts of a `Design`."""
+
     levels: Floats  # levels x genes
     dense: Floats  # dense columns x genes
-
-    def of(self, genes: slice | np.ndarray) -> "Coefficients":
-        return Coefficients(np.ascontiguousarray(self.levels[:, genes]), np.ascontiguousarray(self.dense[:, genes]))
 
 
 class Information(NamedTuple):
@@ -55,6 +54,7 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
     codes, dense, levels = design
     samples, genes = weights.shape
     columns = dense.shape[1]
+    # Each level's total weight and weighted column sums, which become reciprocals and means below.
     variance = np.zeros((levels, genes))
     means = np.zeros((levels, columns, genes))
     for i in range(samples):
@@ -67,6 +67,7 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
                 for g in range(genes):
                     means[level, j, g] += x * weights[i, g]
 
+    # The dense columns' own block of XᵀWX.
     lower = np.zeros((columns, columns, genes))
     ridge = np.zeros((1, genes))
     for j in range(columns):
@@ -78,6 +79,7 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
         for g in range(genes):
             ridge[0, g] += RIDGE * lower[j, j, g]
 
+    # Its Schur complement: take out what the levels explain.
     for level in range(levels):
         for g in range(genes):
             variance[level, g] = 1.0 / (variance[level, g] + level_precision[g] + 1e-100)
@@ -88,6 +90,7 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
             for g in range(genes):
                 means[level, j, g] *= variance[level, g]
 
+    # Cholesky's factorisation, in place.
     rest = np.empty(genes)
     for j in range(columns):
         for k in range(j + 1):
@@ -212,6 +215,15 @@ def regress(design: Design, information: Information, weighted_response: Floats)
     return coefficients
 
 
+def log_means(design: Design, coefficients: Coefficients, offset: Floats) -> Floats:
+    """offset + Xβ, where the offset is samples x genes, or samples x 1."""
+    if offset.shape[1] == 1:
+        return predict(design, coefficients, np.ascontiguousarray(offset[:, 0]))
+    out = fitted(design, coefficients)
+    out += offset
+    return out
+
+
 def fitted(design: Design, coefficients: Coefficients) -> Floats:
     return predict(design, coefficients, np.zeros(len(design.codes)))
 
@@ -227,15 +239,18 @@ class Projector:
     def coefficients(self, response: Floats) -> Coefficients:
         return regress(self.design, self.information, self.weights * response)
 
-    def standardised_fit(self, standardised: Floats, roots: Floats) -> tuple[Floats, Coefficients]:
-        """The projection of a response that was multiplied by `roots`, the square roots of the weights."""
-        coefficients = regress(self.design, self.information, standardised * roots)
-        projection = fitted(self.design, coefficients)
-        projection *= roots
-        return projection, coefficients
+    def standardised_coefficients(self, standardised: Floats, root_weights: Floats) -> Coefficients:
+        """Of a response that is already multiplied by the square roots of the weights, as residuals are."""
+        return regress(self.design, self.information, standardised * root_weights)
 
-    def misfit(self, response: Floats) -> Floats:
-        """The least weighted sum of squares, with the penalty on random levels."""
+    def standardised_fit(self, standardised: Floats, root_weights: Floats) -> Floats:
+        """The fitted values of such a response, on its own scale."""
+        projection = fitted(self.design, self.standardised_coefficients(standardised, root_weights))
+        projection *= root_weights
+        return projection
+
+    def residual_sum_of_squares(self, response: Floats) -> Floats:
+        """Weighted, and with the penalty on random levels."""
         coefficients = self.coefficients(response)
         residuals = response - fitted(self.design, coefficients)
         return dot(self.weights * residuals, residuals) + penalty(coefficients, self.level_precision)

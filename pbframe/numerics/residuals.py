@@ -7,20 +7,20 @@ import numpy as np
 from scipy.special import betainc, chdtrc, ndtri
 
 from pbframe.numerics.arrays import Floats, dense_floats, dot
-from pbframe.numerics.genes import Genes
-from pbframe.numerics.likelihood import POISSON, means_and_weights, unit_deviances
+from pbframe.numerics.gene_models import GeneModels
+from pbframe.numerics.likelihood import POISSON_DISPERSION, unit_deviances
 from pbframe.numerics.linear import Projector
 
-LEAST_ROOM = 1e-6  # of one minus the leverage
-NEARLY_POISSON = 1e-9
+EXACT_FIT = 1e-6  # a sample whose leverage is this close to one has no residual
+SMALLEST_DISPERSION = 1e-9  # at which the NB's distribution function is still accurate
 
 
 class Residuals:
     """Each samples x genes. With a random intercept they are conditional on the units' fitted effects."""
 
-    def __init__(self, genes: Genes) -> None:
-        self.genes, self.observed, self._log_mean = genes, dense_floats(genes.counts), genes.log_mean()
-        self.fitted, self._weights = means_and_weights(self._log_mean, genes.dispersion)
+    def __init__(self, models: GeneModels) -> None:
+        self.models, self.observed, self._log_mean = models, dense_floats(models.counts), models.log_mean()
+        self.fitted, self._weights = models.moments(self._log_mean)
 
     @cached_property
     def pearson(self) -> Floats:
@@ -28,42 +28,46 @@ class Residuals:
 
     @cached_property
     def deviance(self) -> Floats:
-        deviances = unit_deviances(self.observed, self._log_mean, self.genes.dispersion)
+        deviances = unit_deviances(self.observed, self._log_mean, self.models.count_dispersion)
         return np.copysign(np.sqrt(deviances), self.observed - self.fitted)
 
     @cached_property
     def leverage(self) -> Floats:
-        return np.minimum(Projector(self.genes.design, self._weights, self.genes.level_precision).leverages(), 1)
+        return np.minimum(Projector(self.models.design, self._weights, self.models.level_precision).leverages(), 1)
 
     @cached_property
-    def room(self) -> Floats:
-        """One minus the leverage; infinite for a sample that fits exactly, so that its residual counts as zero."""
-        return np.where(self.leverage < 1 - LEAST_ROOM, 1 - self.leverage, np.inf)
+    def one_minus_leverage(self) -> Floats:
+        """Infinite for a sample that fits exactly, so that its residual counts as zero."""
+        return np.where(self.leverage < 1 - EXACT_FIT, 1 - self.leverage, np.inf)
 
     @cached_property
     def cooks_distance(self) -> Floats:
-        return np.square(self.pearson / self.room) * self.leverage / np.maximum(self.leverage.sum(axis=0), 1)
+        return (
+            np.square(self.pearson / self.one_minus_leverage) * self.leverage / np.maximum(self.leverage.sum(axis=0), 1)
+        )
 
     @property
     def chance_of_zero(self) -> Floats:
-        alpha = self.genes.dispersion + POISSON
+        alpha = self.models.count_dispersion.by_count() + POISSON_DISPERSION
         return np.exp(-np.log1p(alpha * self.fitted) / alpha)
 
     def quantile(self, uniform: Floats) -> Floats:
         """Dunn and Smyth (1996), taken from the nearer tail so that it stays finite."""
-        alpha, count = np.maximum(self.genes.dispersion, NEARLY_POISSON), np.rint(self.observed)
-        size, spread, high = np.broadcast_to(1 / alpha, count.shape), alpha * self.fitted, count > self.fitted
+        alpha, count = np.maximum(self.models.count_dispersion.by_count(), SMALLEST_DISPERSION), np.rint(self.observed)
+        size, odds, high = 1 / alpha, alpha * self.fitted, count > self.fitted
 
         def tail(above: Floats) -> Floats:
             """P(Y >= above) for a high count, and P(Y < above) for a low one."""
             shapes = np.where(high, above, size), np.where(high, size, np.maximum(above, 1))
-            return (above > 0) * betainc(*shapes, np.where(high, spread, 1) / (1 + spread))
+            return (above > 0) * betainc(*shapes, np.where(high, odds, 1) / (1 + odds))
 
         chance = (1 - uniform) * tail(count) + uniform * tail(count + 1)
         return np.where(high, -1, 1) * ndtri(np.clip(chance, 1e-300, 1 - 1e-16))
 
 
 class GeneDiagnostics(NamedTuple):
+    """How well each gene's model fits, as `fit.genes` shows it."""
+
     goodness_of_fit: Floats  # Pearson's chi-square over its degrees of freedom
     goodness_of_fit_p: Floats
     zeros_observed: Floats
@@ -72,9 +76,12 @@ class GeneDiagnostics(NamedTuple):
     most_influential_sample: np.ndarray
 
 
-def gene_diagnostics(genes: Genes) -> GeneDiagnostics:
-    found = Residuals(genes)
-    chi_square, df = dot(found.pearson, found.pearson), np.maximum(len(genes.counts) - found.leverage.sum(axis=0), 1e-3)
+def gene_diagnostics(models: GeneModels) -> GeneDiagnostics:
+    found = Residuals(models)
+    chi_square, df = (
+        dot(found.pearson, found.pearson),
+        np.maximum(len(models.counts) - found.leverage.sum(axis=0), 1e-3),
+    )
     return GeneDiagnostics(
         chi_square / df,
         chdtrc(df, chi_square),

@@ -9,12 +9,14 @@ from pbframe.numerics.arrays import Flags, Floats, Ints
 
 Objective = Callable[[Floats], Floats]  # parameters x problems -> problems
 
-WIDTH = 2e-3
+DIFFERENCE_STEP = 2e-3
 LONGEST_STEP = 1.5
 MOST_ROUNDS = 150
 
 
 class Optimum(NamedTuple):
+    """Where each search ended."""
+
     point: Floats  # parameters x problems
     slope: Floats  # parameters x problems: zero unless the point is at a bound
     curvature: Floats  # parameters x parameters x problems: minus the second derivatives
@@ -29,18 +31,19 @@ def maximise(
     best = Optimum(
         np.clip(start, low, high), np.zeros((size, count)), np.zeros((size, size, count)), np.zeros(count, bool)
     )
-    anchor, anchor_value = best.point.copy(), np.full(count, -np.inf)
+    best_so_far, best_value = best.point.copy(), np.full(count, -np.inf)
     active = np.arange(count)
     for _ in range(MOST_ROUNDS):
         point, floor, ceiling = best.point[:, active], low[:, active], high[:, active]
         value, slope, curvature = _derivatives(objective_for(active), point, floor)
-        pinned = ((point <= floor) & (slope <= 0)) | ((point >= ceiling) & (slope >= 0))
-        target = _within_bounds(point, _step(slope, curvature, pinned), floor, ceiling)
-        worse = value < anchor_value[active] - 1e-6
-        target = np.where(worse, (point + anchor[:, active]) / 2, target)
+        at_bound = ((point <= floor) & (slope <= 0)) | ((point >= ceiling) & (slope >= 0))
+        target = _within_bounds(point, _step(slope, curvature, at_bound), floor, ceiling)
+        worse = value < best_value[active] - 1e-6
+        # After a step that lost, go halfway back.
+        target = np.where(worse, (point + best_so_far[:, active]) / 2, target)
         better = active[~worse]
-        anchor[:, better], anchor_value[better] = point[:, ~worse], value[~worse]
-        best.point[:, active], best.slope[:, active], best.curvature[..., active] = target, slope * pinned, curvature
+        best_so_far[:, better], best_value[better] = point[:, ~worse], value[~worse]
+        best.point[:, active], best.slope[:, active], best.curvature[..., active] = target, slope * at_bound, curvature
         settled = (np.abs(target - point).max(axis=0) < tolerance) | (~worse & (np.abs(slope).max(axis=0) < 1e-6))
         best.converged[active] = settled
         active = active[~settled]
@@ -51,32 +54,35 @@ def maximise(
 
 def _within_bounds(point: Floats, step: Floats, floor: Floats, ceiling: Floats) -> Floats:
     """Shorten the whole step to the first bound that it meets. Clipping each parameter alone would zigzag."""
-    room = np.where(step < 0, point - floor, ceiling - point)
-    share = np.where(room > WIDTH, np.minimum(room / (np.abs(step) + 1e-100), 1), 1).min(axis=0)
+    to_bound = np.where(step < 0, point - floor, ceiling - point)
+    share = np.where(to_bound > DIFFERENCE_STEP, np.minimum(to_bound / (np.abs(step) + 1e-100), 1), 1).min(axis=0)
     return np.clip(point + share * (1 + 1e-9) * step, floor, ceiling)
 
 
 def _derivatives(objective: Objective, point: Floats, floor: Floats) -> tuple[Floats, Floats, Floats]:
     """Central differences around a point that is moved just inside the floor, then carried back to it."""
-    centre = np.maximum(point, floor + WIDTH)
-    moves = WIDTH * np.eye(len(point))[:, :, None]
+    centre = np.maximum(point, floor + DIFFERENCE_STEP)
+    moves = DIFFERENCE_STEP * np.eye(len(point))[:, :, None]
     value = objective(centre)
     up, down = (np.array([objective(centre + side * move) for move in moves]) for side in (1, -1))
-    curvature = np.eye(len(point))[:, :, None] * ((2 * value - up - down) / WIDTH**2)
+    curvature = np.eye(len(point))[:, :, None] * ((2 * value - up - down) / DIFFERENCE_STEP**2)
     if len(point) == 2:
-        curvature[0, 1] = curvature[1, 0] = (up[0] + up[1] - value - objective(centre + WIDTH)) / WIDTH**2
-    slope = (up - down) / (2 * WIDTH)
+        curvature[0, 1] = curvature[1, 0] = (
+            up[0] + up[1] - value - objective(centre + DIFFERENCE_STEP)
+        ) / DIFFERENCE_STEP**2
+    slope = (up - down) / (2 * DIFFERENCE_STEP)
     back = point - centre
     return value + (slope * back).sum(axis=0), slope - (curvature * back).sum(axis=1), curvature
 
 
-def _step(slope: Floats, curvature: Floats, pinned: Flags) -> Floats:
-    slope = slope * ~pinned
-    own = np.maximum(np.einsum("kkg->kg", curvature), np.abs(slope) / 4 + 1e-12)
-    step = slope / own
+def _step(slope: Floats, curvature: Floats, at_bound: Flags) -> Floats:
+    slope = slope * ~at_bound
+    # Where the objective is flat or convex, this floor keeps the step short and uphill.
+    diagonal = np.maximum(np.einsum("kkg->kg", curvature), np.abs(slope) / 4 + 1e-12)
+    step = slope / diagonal
     if len(slope) == 2:
-        limit = 0.95 * np.sqrt(own[0] * own[1])
-        cross = np.clip(curvature[0, 1], -limit, limit) * ~pinned.any(axis=0)
-        step = (slope * own[::-1] - cross * slope[::-1]) / (own[0] * own[1] - cross**2)
-    # Exact for a chi-square likelihood of a log variance, where Newton's own step falls short or overshoots.
+        limit = 0.95 * np.sqrt(diagonal[0] * diagonal[1])
+        cross = np.clip(curvature[0, 1], -limit, limit) * ~at_bound.any(axis=0)
+        step = (slope * diagonal[::-1] - cross * slope[::-1]) / (diagonal[0] * diagonal[1] - cross**2)
+    # Exact for a chi-square likelihood of a log variance, where Newton's diagonal step falls short or overshoots.
     return np.clip(-np.log1p(-np.minimum(step, 0.75)), -LONGEST_STEP, LONGEST_STEP)

@@ -5,23 +5,34 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from pbframe.numerics.arrays import Floats, dense_floats
+from pbframe.numerics.arrays import Floats, dense_floats, dot
 from pbframe.numerics.elementary import exp
 from pbframe.numerics.jit import inlined, kernel
-from pbframe.numerics.likelihood import unit_deviances
+from pbframe.numerics.likelihood import Dispersion, unit_deviances
 
-LOWEST_LOG_MEAN, STEP, POINTS = -16.0, 0.25, 100
-EVERY_COUNT_UP_TO, GROWTH = 100, 1.01
+LOWEST_LOG_MEAN, STEP, POINTS = -16.0, 0.25, 100  # the grid of log means
+EVERY_COUNT_UP_TO, GROWTH = 100, 1.01  # a sum over counts takes each small one, and then steps of 1%
 
 
 class MomentTable(NamedTuple):
-    """On a grid of log means. A unit deviance has mean m and variance v (Chen et al. 2025)."""
+    """On a grid of log means, for one α.
 
-    scale: Floats  # 2m/v
-    freedom: Floats  # 2m²/v
-    residual_mean: Floats
-    residual_scale: Floats  # brings the residual's variance down to one
+    A unit deviance with mean m and variance v, times 2m/v, is nearly a chi-square on 2m²/v degrees of freedom (Chen et
+    al. 2025). For large counts both are one.
+    """
+
+    deviance_scale: Floats  # 2m/v
+    deviance_df: Floats  # 2m²/v
+    residual_mean: Floats  # of the signed root of the unit deviance
+    residual_scale: Floats  # brings its variance down to one, where it is more
     residual_variance: Floats  # once scaled
+
+
+class CentredResiduals(NamedTuple):
+    """Deviance residuals with mean zero under the NB. Each is samples x genes."""
+
+    values: Floats
+    variances: Floats  # under the NB: at most one, and less where a count is nearly always zero
 
 
 def _count_nodes(largest: float) -> tuple[Floats, Floats]:
@@ -34,28 +45,44 @@ def _count_nodes(largest: float) -> tuple[Floats, Floats]:
 def moment_table(dispersion: float) -> MomentTable:
     log_mean = LOWEST_LOG_MEAN + STEP * np.arange(POINTS)
     mean = np.exp(log_mean)
-    nodes, widths = _count_nodes(mean[-1] * (1.2 + 6 * np.sqrt(dispersion) + 25 * dispersion))
-    size = 1 / max(dispersion, 1e-9)
-    log_ways = (
-        -betaln(nodes + 1, size) - np.log(nodes + size) if size < 1e8 else nodes * np.log(size) - gammaln(nodes + 1)
+    far_in_the_tail = mean[-1] * (1.2 + 6 * np.sqrt(dispersion) + 25 * dispersion)
+    nodes, widths = _count_nodes(far_in_the_tail)
+    probability = _probabilities(nodes, widths, log_mean, dispersion)
+    counts, log_means = (dense_floats(part) for part in np.broadcast_arrays(nodes[:, None], log_mean))
+    deviance = unit_deviances(counts, log_means, Dispersion(np.full(POINTS, float(dispersion)), np.ones(len(nodes))))
+    residual_mean = dot(probability, np.copysign(np.sqrt(deviance), counts - mean))
+    weighted_deviance = np.multiply(probability, deviance, out=probability)
+    deviance_mean = weighted_deviance.sum(axis=0)
+    deviance_variance = dot(weighted_deviance, deviance) - deviance_mean**2
+    deviance_scale = 2 * deviance_mean / deviance_variance
+    residual_variance = deviance_mean - residual_mean**2
+    return MomentTable(
+        deviance_scale=deviance_scale,
+        deviance_df=deviance_scale * deviance_mean,
+        residual_mean=residual_mean,
+        residual_scale=np.maximum(residual_variance, 1) ** -0.5,
+        residual_variance=np.minimum(residual_variance, 1),
     )
+
+
+def _probabilities(nodes: Floats, widths: Floats, log_mean: Floats, dispersion: float) -> Floats:
+    """nodes x means: the NB probability of the counts that each node stands for."""
+    mean, size = np.exp(log_mean), 1 / max(dispersion, 1e-9)
+    if size < 1e8:
+        log_binomial = -betaln(nodes + 1, size) - np.log(nodes + size)
+    else:  # its Poisson limit
+        log_binomial = nodes * np.log(size) - gammaln(nodes + 1)
     log_mass = np.outer(nodes, log_mean - np.log(size + mean))
-    log_mass += (log_ways + np.log(widths))[:, None]
+    log_mass += (log_binomial + np.log(widths))[:, None]
     log_mass -= size * np.log1p(mean / size)
     mass = np.exp(np.maximum(log_mass, -100, out=log_mass), out=log_mass)
     mass /= mass.sum(axis=0)
-    counts, log_means = (dense_floats(part) for part in np.broadcast_arrays(nodes[:, None], log_mean))
-    deviance = unit_deviances(counts, log_means, np.full(POINTS, float(dispersion)))
-    residual_mean = np.einsum("yg,yg->g", mass, np.copysign(np.sqrt(deviance), counts - mean))
-    mass *= deviance
-    first = mass.sum(axis=0)
-    scale = 2 * first / (np.einsum("yg,yg->g", mass, deviance) - first**2)
-    variance = first - residual_mean**2
-    return MomentTable(scale, scale * first, residual_mean, np.maximum(variance, 1) ** -0.5, np.minimum(variance, 1))
+    return mass
 
 
 @inlined
 def _place(log_mean: float) -> tuple[np.uint64, np.uint64, float]:
+    """The grid points on either side, and the fraction of the way from the lower to the higher."""
     position = (log_mean - LOWEST_LOG_MEAN) / STEP
     position = min(position, POINTS - 1.000001) if position > 0.0 else 0.0
     below = np.int32(position)
@@ -63,22 +90,23 @@ def _place(log_mean: float) -> tuple[np.uint64, np.uint64, float]:
 
 
 @kernel
-def corrected_deviance(table: MomentTable, deviances: Floats, log_mean: Floats, room: Floats) -> tuple[Floats, Floats]:
-    """Each gene's deviance and degrees of freedom. `room` is one minus the leverage."""
-    scale, freedom = table.scale, table.freedom
+def corrected_deviance(
+    table: MomentTable, deviances: Floats, log_mean: Floats, one_minus_leverage: Floats
+) -> tuple[Floats, Floats]:
+    """Each gene's deviance and degrees of freedom."""
+    scale, unit_df = table.deviance_scale, table.deviance_df
     samples, genes = deviances.shape
     deviance, df = np.zeros(genes), np.zeros(genes)
     for i in range(samples):
         for g in range(genes):
-            low, high, part = _place(log_mean[i, g])
-            deviance[g] += deviances[i, g] * (scale[low] + part * (scale[high] - scale[low]))
-            df[g] += room[i, g] * (freedom[low] + part * (freedom[high] - freedom[low]))
+            low, high, fraction = _place(log_mean[i, g])
+            deviance[g] += deviances[i, g] * (scale[low] + fraction * (scale[high] - scale[low]))
+            df[g] += one_minus_leverage[i, g] * (unit_df[low] + fraction * (unit_df[high] - unit_df[low]))
     return deviance, df
 
 
 @kernel
-def centred_residuals(table: MomentTable, counts: Floats, log_mean: Floats, deviances: Floats) -> tuple[Floats, Floats]:
-    """Deviance residuals with mean zero and variance at most one, and that variance."""
+def centred_residuals(table: MomentTable, counts: Floats, log_mean: Floats, deviances: Floats) -> CentredResiduals:
     centre, scale, variance = table.residual_mean, table.residual_scale, table.residual_variance
     residuals, variances = np.empty_like(counts), np.empty_like(counts)
     for i in range(len(counts)):
@@ -86,8 +114,8 @@ def centred_residuals(table: MomentTable, counts: Floats, log_mean: Floats, devi
             size = np.sqrt(deviances[i, g])
             residuals[i, g] = size if counts[i, g] > exp(log_mean[i, g]) else -size
         for g in range(counts.shape[1]):
-            low, high, part = _place(log_mean[i, g])
-            shifted = residuals[i, g] - (centre[low] + part * (centre[high] - centre[low]))
-            residuals[i, g] = shifted * (scale[low] + part * (scale[high] - scale[low]))
-            variances[i, g] = variance[low] + part * (variance[high] - variance[low])
-    return residuals, variances
+            low, high, fraction = _place(log_mean[i, g])
+            shifted = residuals[i, g] - (centre[low] + fraction * (centre[high] - centre[low]))
+            residuals[i, g] = shifted * (scale[low] + fraction * (scale[high] - scale[low]))
+            variances[i, g] = variance[low] + fraction * (variance[high] - variance[low])
+    return CentredResiduals(residuals, variances)

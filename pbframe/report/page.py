@@ -8,14 +8,16 @@ from typing import Any
 import jinja2
 import polars as pl
 
-from pbframe.report.figure import Figure, Template, joined
-from pbframe.report.style import CONFIG
+from pbframe.report.charts.figure import Figure, Template, joined
+from pbframe.report.charts.style import CONFIG
 
 MOST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
+    """A table of the page."""
+
     title: str
     frame: pl.DataFrame
     note: str = ""
@@ -23,6 +25,8 @@ class Table:
 
 @dataclass(frozen=True)
 class ContrastSection:
+    """The part of the page for one contrast in one stratum."""
+
     name: str
     outcome: str
     figures: Sequence[Figure]
@@ -31,6 +35,8 @@ class ContrastSection:
 
 @dataclass(frozen=True)
 class StratumSection:
+    """The part of the page for one stratum."""
+
     name: str
     outcome: str
     remarks: Sequence[str]
@@ -40,17 +46,19 @@ class StratumSection:
 
 @dataclass(frozen=True)
 class Report:
+    """All that the page shows."""
+
     formula: str
     verdict: str
     facts: Mapping[str, str]
     notices: pl.DataFrame
     overview: Sequence[Figure]
-    summary: Table
-    design: Sequence[Table]
-    dropped: Sequence[Table]
+    summary: ReportTable
+    design: Sequence[ReportTable]
+    dropped: Sequence[ReportTable]
     strata_note: str
     strata: Sequence[StratumSection]
-    top_genes: Table
+    top_genes: ReportTable
     methods: str
     spec: str
 
@@ -68,7 +76,7 @@ class _Payload:
         self.figures.append({"template": template, "columns": _columns(figure.data)})
         return len(self.figures) - 1
 
-    def add_table(self, table: Table) -> int:
+    def add_table(self, table: ReportTable) -> int:
         self.tables.append(_columns(table.frame.head(MOST_ROWS)))
         return len(self.tables) - 1
 

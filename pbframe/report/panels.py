@@ -4,13 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from pbframe.errors import PbframeError, listing
-from pbframe.report.figure import Chart, Figure, side_by_side
-from pbframe.report.thinning import Budget
+from pbframe.report.charts.figure import Chart, Figure, side_by_side
+from pbframe.report.charts.thinning import Budget
 
 MOST_PANELS, MOST_POINTS = 12, 30_000
 
 
 class Panel(Protocol):
+    """A stratum or a contrast that could get a panel."""
+
     @property
     def name(self) -> str: ...
 

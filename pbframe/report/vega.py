@@ -6,7 +6,7 @@ from pathlib import Path
 import vl_convert
 
 from pbframe.errors import PbframeError
-from pbframe.io.writing import drafted
+from pbframe.io.output.drafts import drafted
 
 CACHE = Path(__file__).parent / "__pycache__"
 

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import tomli_w
 from pydantic import ValidationError
 
+from pbframe.api.spec import DesignSpec
 from pbframe.data.cells import Cells, scan_cells
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.read import read_pseudobulk
+from pbframe.design.language.spec_toml import LONGEST_SPEC, read_document
 from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing, is_path, reading
-from pbframe.model.spec import DesignSpec
-from pbframe.model.spec_toml import LONGEST_SPEC, read_document
 from pbframe.specfile.faults import faulty_spec
 from pbframe.specfile.schema import CellSpec, SampleSpec, parameters
 from pbframe.specfile.sql import expression
@@ -24,6 +24,8 @@ Data = TypeVar("Data", Cells, Pseudobulk)
 
 @dataclass(frozen=True)
 class SpecFile:
+    """A spec file that has been read and validated."""
+
     tables: Any  # a CellSpec or a SampleSpec
 
     @classmethod

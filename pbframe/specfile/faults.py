@@ -6,7 +6,16 @@ from typing import Any, get_args
 from pydantic import ValidationError
 
 from pbframe.errors import PbframeError, counted, unknown
-from pbframe.specfile.schema import CellSpec, Design, Join, ReadSums, SampleSpec, ScannedCells, SummedCells, Table
+from pbframe.specfile.schema import (
+    CellSpec,
+    DesignTable,
+    Join,
+    ReadSums,
+    SampleSpec,
+    ScannedCells,
+    SummedCells,
+    TomlTable,
+)
 
 MOST_FAULTS = 30
 
@@ -17,22 +26,22 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
 }
-_HOMES = {"[cells]": ScannedCells, "[pseudobulk]": SummedCells, "[design]": Design}
+_HOMES = {"[cells]": ScannedCells, "[pseudobulk]": SummedCells, "[design]": DesignTable}
 
 
-def faulty_spec(error: ValidationError, model: type[Table], origin: str) -> PbframeError:
+def faulty_spec(error: ValidationError, model: type[TomlTable], origin: str) -> PbframeError:
     faults = [f"  {_key(fault['loc'])}: {_explain(fault, model)}" for fault in error.errors()[:MOST_FAULTS]]
-    more = [f"  ... and {error.error_count() - MOST_FAULTS:,} more."] * (error.error_count() > MOST_FAULTS)
+    more = [f"  ... and {error.error_count() - MOST_FAULTS:,} more."] if error.error_count() > MOST_FAULTS else []
     return PbframeError("\n".join([f"{origin} has {counted(error.error_count(), 'fault')}:", *faults, *more]))
 
 
 def _key(place: Sequence[Any]) -> str:
     """The first of a list goes without its number, since it is usually written alone."""
-    parts = (f" (number {part + 1})" * (part > 0) if isinstance(part, int) else f".{part[:80]}" for part in place)
+    parts = (f" (number {part + 1})" if isinstance(part, int) else f".{part[:80]}" for part in place if part != 0)
     return "".join(parts).removeprefix(".")
 
 
-def _explain(fault: Any, model: type[Table]) -> str:
+def _explain(fault: Any, model: type[TomlTable]) -> str:
     kind, place, value = fault["type"], fault["loc"], fault["input"]
     if kind == "missing":
         return f"The table [{place[0]}] is missing. Add it." if len(place) == 1 else "This key is required. Add it."
@@ -45,13 +54,13 @@ def _explain(fault: Any, model: type[Table]) -> str:
     return f"It must be {_EXPECTED[kind]}, not {repr(value)[:80]}." if kind in _EXPECTED else f"{fault['msg']}."
 
 
-def _table_at(place: Sequence[Any], model: type[Table]) -> Any:
+def _table_at(place: Sequence[Any], model: type[TomlTable]) -> Any:
     if len(place) == 1:
         return model
     return model.model_fields[place[0]].annotation if len(place) == 2 else Join
 
 
-def _unknown_key(key: str, table: type[Table]) -> str:
+def _unknown_key(key: str, table: type[TomlTable]) -> str:
     if table is SummedCells and key in ReadSums.model_fields and key not in ScannedCells.model_fields:
         return "This key is for counts that are already summed. Remove it, or remove [cells]."
     if table is ReadSums and key in SummedCells.model_fields:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from pbframe.design.contrasts import versus
-from pbframe.design.formula import quoted
+from pbframe.design.language.contrasts import versus
+from pbframe.design.language.formula import quoted
 from pbframe.design.units import is_donor_like
 from pbframe.design.variables import words
 
@@ -29,6 +29,8 @@ _CONTROL = re.compile(
 
 @dataclass(frozen=True)
 class Guess:
+    """A starting formula and contrast, from the metadata alone."""
+
     sample: list[str]
     by: list[str]
     formula: str

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from pbframe.design.language.spec_toml import BACKSLASH_HINT
 from pbframe.errors import PbframeError
 from pbframe.io.files import existing, reading
-from pbframe.model.spec_toml import BACKSLASH_HINT
 
 
 def locate(text: str, folder: Path) -> Path:

@@ -5,14 +5,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from pbframe.api.check import Check
+from pbframe.api.fit import Fit
+from pbframe.api.spec import DesignSpec
+from pbframe.api.writing import table_files, table_writers
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.design.units import is_donor_like
 from pbframe.io.files import PathLike, existing
-from pbframe.model.check import Check
-from pbframe.model.fit import Fit
-from pbframe.model.output import table_files, table_writers
-from pbframe.model.output_folder import OutputFolder, Writer
-from pbframe.model.spec import DesignSpec
+from pbframe.io.output.folder import OutputFolder, Writer
 from pbframe.specfile.cluster import dask_executor
 from pbframe.specfile.document import SpecFile
 from pbframe.specfile.fingerprints import fingerprint

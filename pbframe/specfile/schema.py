@@ -22,18 +22,22 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
+from pbframe.api.spec import DesignSpec
 from pbframe.data.cells import Cells, scan_cells
 from pbframe.data.read import read_pseudobulk
-from pbframe.design.contrast_text import as_contrasts
-from pbframe.design.formula import parse_formula
+from pbframe.design.language.contrast_text import as_contrasts
+from pbframe.design.language.formula import parse_formula
+from pbframe.design.language.spec_toml import SPEC_VERSION
+from pbframe.design.settings import Estimator
 from pbframe.errors import PbframeError
-from pbframe.model.spec import DesignSpec, Estimator
-from pbframe.model.spec_toml import SPEC_VERSION
+from pbframe.methods.registry import TESTS
 from pbframe.specfile.paths import as_written, locate
 from pbframe.specfile.sql import expression
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
+    """A table of a spec file. It takes no unknown key, and converts no value."""
+
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
 
 
@@ -88,7 +92,7 @@ def _located(shape: Any) -> Any:
 
         found = _map_paths(find, paths)
         if faults:
-            raise ValueError(" ".join(faults[:5]) + f" So for {len(faults) - 5:,} more." * (len(faults) > 5))
+            raise ValueError(" ".join(faults[:5]) + (f" So for {len(faults) - 5:,} more." if len(faults) > 5 else ""))
         return found
 
     write = PlainSerializer(lambda paths, info: _map_paths(lambda path: as_written(path, info.context), paths))
@@ -109,6 +113,7 @@ _SHAPES: dict[str, Any] = {
     "agg": dict[str, _Sql],  # type: ignore[valid-type]
     "formula": _checked(str, parse_formula),
     "contrast": _checked(_Contrast, as_contrasts),
+    "test": Literal[tuple(TESTS)],
     "dispersion": _described(Estimator | float, f"a number or one of {', '.join(get_args(Estimator))}"),
 }
 _SHAPES_BY_TYPE = {str | None: str, float: _described(int | float, "a number")}
@@ -118,7 +123,7 @@ def parameters(call: Callable[..., Any]) -> list[inspect.Parameter]:
     return [parameter for parameter in inspect.signature(call).parameters.values() if parameter.name != "self"]
 
 
-def _table(name: str, call: Callable[..., Any], **more: Any) -> type[Table]:
+def _table(name: str, call: Callable[..., Any], **more: Any) -> type[TomlTable]:
     manual = inspect.getdoc(call) or ""
     explained = dict(re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", manual, re.MULTILINE))
     fields: dict[str, Any] = {}
@@ -127,7 +132,7 @@ def _table(name: str, call: Callable[..., Any], **more: Any) -> type[Table]:
         shape = _SHAPES.get(parameter.name) or _SHAPES_BY_TYPE.get(parameter.annotation, parameter.annotation)
         description = " ".join(explained.get(parameter.name, "").split()) or None
         fields[parameter.name] = (shape, Field(default, description=description))
-    return create_model(name, __base__=Table, __doc__=manual.partition("\n")[0], **fields, **more)
+    return create_model(name, __base__=TomlTable, __doc__=manual.partition("\n")[0], **fields, **more)
 
 
 Join = _table("Join", Cells.join)
@@ -139,14 +144,14 @@ _VERBS = {
 ScannedCells = _table("ScannedCells", scan_cells, **_VERBS)
 SummedCells = _table("SummedCells", Cells.pseudobulk, **_VERBS, filter_genes=_VERBS["filter"])
 ReadSums = _table("ReadSums", read_pseudobulk, **_VERBS, filter_genes=_VERBS["filter"])
-Design = _table("Design", DesignSpec)
+DesignTable = _table("Design", DesignSpec)
 
 
-def _document(name: str, **tables: type[Table]) -> type[Table]:
-    design = _checked(Design, lambda table: DesignSpec(**table.model_dump(exclude_unset=True)))
+def _document(name: str, **tables: type[TomlTable]) -> type[TomlTable]:
+    design = _checked(DesignTable, lambda table: DesignSpec(**table.model_dump(exclude_unset=True)))
     shapes = {"version": Literal[SPEC_VERSION], **tables, "design": design}
     fields: dict[str, Any] = {key: (shape, ...) for key, shape in shapes.items()}
-    return create_model(name, __base__=Table, **fields)
+    return create_model(name, __base__=TomlTable, **fields)
 
 
 CellSpec = _document("CellSpec", cells=ScannedCells, pseudobulk=SummedCells)

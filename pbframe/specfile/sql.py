@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import polars as pl
 
-from pbframe.design.syntax import excerpt
+from pbframe.design.language.syntax import excerpt
 from pbframe.errors import PbframeError
 from pbframe.io.files import first_line
 

@@ -10,12 +10,12 @@ import polars as pl
 import tomli_w
 
 from pbframe.data.cells import scan_cells
-from pbframe.data.describe import Description, describe_source
 from pbframe.data.display import printable
 from pbframe.data.read import read_pseudobulk
+from pbframe.design.language.spec_toml import SPEC_VERSION
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.io.describe import SourceContents, describe_source
 from pbframe.io.files import existing
-from pbframe.model.spec_toml import SPEC_VERSION
 from pbframe.specfile.document import SpecFile
 from pbframe.specfile.guesses import FEW_LEVELS, Guess, guesses
 
@@ -26,6 +26,8 @@ _BLANK = Guess(["SAMPLE_COLUMN"], [], "~ CONDITION_COLUMN", 'versus("CONDITION_C
 
 @dataclass(frozen=True)
 class Opened:
+    """A data file as `init` has read it."""
+
     reading: dict[str, Any]  # the keys that open the data
     of_cells: bool
     table: pl.DataFrame
@@ -58,7 +60,7 @@ def starter_spec(data: Path, metadata: Path | None = None, **options: Any) -> st
     return _text(opened, description, *(failures[0] if failures else (blank, advice)))
 
 
-def _open(data: Path, metadata: Path | None, options: dict[str, Any], description: Description) -> Opened:
+def _open(data: Path, metadata: Path | None, options: dict[str, Any], description: SourceContents) -> Opened:
     of_cells = description.kind == "cells"
     layers = sorted(description.count_layers, key=lambda layer: (layer != "X", "count" not in layer.lower()))
     reading: dict[str, Any] = {
@@ -77,7 +79,7 @@ def _open(data: Path, metadata: Path | None, options: dict[str, Any], descriptio
     return Opened(reading, False, bulk.samples, bulk.genes, list(bulk.sample_keys), list(bulk.stratum_keys))
 
 
-def _text(opened: Opened, description: Description, guess: Guess, advice: str) -> str:
+def _text(opened: Opened, description: SourceContents, guess: Guess, advice: str) -> str:
     noun = "cell" if opened.of_cells else "sample"
     lines = [
         *_comment(advice),
@@ -93,7 +95,8 @@ def _text(opened: Opened, description: Description, guess: Guess, advice: str) -
         holding = listing(map(repr, description.count_layers), 20) or "none, so find a file with raw counts"
         lines += _comment(f"Layers: {listing(map(repr, description.layers), 20)}. Holding counts: {holding}.")
     lines += [f"""# filter = "COLUMN < 10 AND OTHER_COLUMN = 'LEVEL'"  # the {noun}s to keep, in SQL"""]
-    lines += ["", "[pseudobulk]"] * opened.of_cells
+    if opened.of_cells:
+        lines += ["", "[pseudobulk]"]
     return "\n".join([*lines, *_analysis_lines(guess)])
 
 
@@ -112,7 +115,7 @@ def _analysis_lines(guess: Guess) -> Iterator[str]:
 
 def _setting(pair: tuple[str, Any], remark: str = "") -> str:
     key, value = pair
-    return f"{key} = {_toml(value)}" + f"  # {remark}" * bool(remark)
+    return f"{key} = {_toml(value)}" + (f"  # {remark}" if remark else "")
 
 
 def _toml(value: str | bool | list[str]) -> str:
@@ -132,16 +135,18 @@ def _comment(text: str, indent: str = "") -> list[str]:
 def _column_lines(table: pl.DataFrame) -> list[str]:
     shown = table.get_columns()[:MOST_COLUMNS]
     lines = [line for column in shown for line in _comment(f"{column.name}: {_contents(column)}", "  ")]
-    return lines + [f"#   ... and {table.width - MOST_COLUMNS:,} more"] * (table.width > MOST_COLUMNS)
+    if table.width > MOST_COLUMNS:
+        lines.append(f"#   ... and {table.width - MOST_COLUMNS:,} more")
+    return lines
 
 
 def _contents(column: pl.Series) -> str:
     if column.dtype.is_nested() or column.dtype == pl.Object:
         return str(column.dtype.base_type())
     levels = column.drop_nulls().unique().sort()
-    missing = f" ({column.null_count():,} missing)" * column.has_nulls()
+    missing = f" ({column.null_count():,} missing)" if column.has_nulls() else ""
     if column.dtype.is_numeric() and len(levels) > FEW_LEVELS:
         return f"numbers from {levels[0]:g} to {levels[-1]:g}{missing}"
     most = 3 if len(levels) > MOST_LEVELS else MOST_LEVELS
     names = [repr(level[:80]) if isinstance(level, str) else str(level).lower() for level in levels.head(most)]
-    return ", ".join(names) + f" and {len(levels) - most:,} more" * (len(levels) > most) + missing
+    return ", ".join(names) + (f" and {len(levels) - most:,} more" if len(levels) > most else "") + missing

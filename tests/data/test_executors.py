@@ -9,7 +9,7 @@ from scipy import sparse
 
 import pbframe as pb
 from pbframe.data import aggregation
-from pbframe.io import matrices
+from pbframe.io.matrices import sparse_dense
 
 DONORS, CELLS, GENES = 8, 400, 300
 
@@ -31,7 +31,7 @@ class Remote(Executor):
 
 @pytest.fixture
 def atlas(tmp_path, monkeypatch):
-    monkeypatch.setattr(matrices, "BLOCK_VALUES", 1000)
+    monkeypatch.setattr(sparse_dense, "BLOCK_VALUES", 1000)
     monkeypatch.setattr(aggregation, "FEWEST_VALUES", 1)
     counts = np.random.default_rng(0).gamma(1, 1, (CELLS, GENES))
     obs = pd.DataFrame({"donor": np.arange(CELLS) * DONORS // CELLS}, index=map(str, range(CELLS)))

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import pbframe as pb
 from pbframe import PbframeError
-from pbframe.data.describe import describe_source
+from pbframe.io.describe import describe_source
 
 STORED = Path(__file__).parents[1] / "stored"
 

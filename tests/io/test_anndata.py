@@ -8,7 +8,7 @@ from scipy import sparse
 
 import pbframe as pb
 from pbframe import PbframeError
-from pbframe.data.describe import describe_source
+from pbframe.io.describe import describe_source
 
 COUNTS = np.array([[1, 0, 2], [0, 3, 0], [4, 5, 6], [0, 0, 7]], np.float32)
 EXPECTED = [[1, 3, 2], [4, 5, 13]]

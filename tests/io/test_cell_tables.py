@@ -3,7 +3,7 @@ import pytest
 
 import pbframe as pb
 from pbframe import PbframeError
-from pbframe.data.describe import describe_source
+from pbframe.io.describe import describe_source
 
 LONG = pl.DataFrame(
     {"cell": ["a", "a", "b", "c"], "gene": ["G2", "G1", "G1", "G2"], "count": [1, 2, 3, 4], "donor": list("xxxy")}

@@ -8,7 +8,7 @@ import pytest
 
 import pbframe as pb
 from pbframe import PbframeError
-from pbframe.data.describe import describe_source
+from pbframe.io.describe import describe_source
 
 COUNTS = "gene,001,1E5,s3\nSEPT2,1,100000,0\nnan,2500,4,5\nGène,6,7,8\n"
 SAMPLES = "sample,group,age,smoker\n001,a,30.5,True\n1E5,a,NA,False\ns3,b,41,True\n"

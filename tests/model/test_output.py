@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 from simulate import TREATED, sample_table, simulated_bulk
 
 import pbframe as pb
-from pbframe.model import output_formats
+from pbframe.io.output import formats
 
 LABELS = ["=1+1", "+IFN", "-/-", "@x", "\t=1", "'=1", "SEPT2", "001", "-", "{=A1}", "<r>&</r>", "mailto:a"]
 
@@ -71,7 +71,7 @@ def test_a_full_disk_leaves_the_previous_output(fit, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     before = contents(fit.write(tmp_path))
-    monkeypatch.setitem(output_formats.WRITERS, "parquet", fail)
+    monkeypatch.setitem(formats.WRITERS, "parquet", fail)
     with pytest.raises(pb.PbframeError, match="No space"):
         fit.write(tmp_path)
     assert contents(tmp_path) == before
@@ -96,7 +96,7 @@ def test_an_interruption_of_the_exchange_is_undone(fit, tmp_path, monkeypatch, s
 
 
 def test_csv_holds_no_formula(tmp_path):
-    output_formats.write_csv(pl.DataFrame({"=name": LABELS, "p": -1e-300, "list": [[1]] * 12}), tmp_path / "t.csv")
+    formats.write_csv(pl.DataFrame({"=name": LABELS, "p": -1e-300, "list": [[1]] * 12}), tmp_path / "t.csv")
     header, *rows = csv.reader((tmp_path / "t.csv").read_text().splitlines())
     assert header == ["'=name", "p", "list"]
     assert [row[0] for row in rows] == [f"'{label}" for label in LABELS[:6]] + LABELS[6:]
@@ -104,9 +104,9 @@ def test_csv_holds_no_formula(tmp_path):
 
 
 def test_xlsx_keeps_text_tiny_numbers_and_rows_beyond_a_sheet(tmp_path, monkeypatch):
-    monkeypatch.setattr(output_formats, "SHEET_ROWS", 6)
+    monkeypatch.setattr(formats, "SHEET_ROWS", 6)
     table = pl.DataFrame({"=name": LABELS, "p": [1e-300] * 10 + [None, math.inf], "id": 2**60 + 1})
-    output_formats.write_xlsx(table, tmp_path / "t.xlsx")
+    formats.write_xlsx(table, tmp_path / "t.xlsx")
     book = openpyxl.load_workbook(tmp_path / "t.xlsx")
     assert book.sheetnames == ["t", "t 2", "t 3"]
     rows = [row for sheet in book for row in sheet.iter_rows(min_row=2)]
@@ -117,4 +117,4 @@ def test_xlsx_keeps_text_tiny_numbers_and_rows_beyond_a_sheet(tmp_path, monkeypa
 
 def test_xlsx_refuses_text_that_it_would_cut(tmp_path):
     with pytest.raises(pb.PbframeError, match="'note' is too long"):
-        output_formats.write_xlsx(pl.DataFrame({"note": ["x" * 40_000]}), tmp_path / "t.xlsx")
+        formats.write_xlsx(pl.DataFrame({"note": ["x" * 40_000]}), tmp_path / "t.xlsx")

@@ -10,7 +10,7 @@ from scipy import stats
 from simulate import TREATED, as_bulk, nb_counts, sample_table, simulated_bulk
 
 import pbframe as pb
-from pbframe.numerics import comparison
+from pbframe.numerics import nested
 
 TESTS = ["robust_ql", "ql", "lrt", "wald", "voom"]
 COUNT_TESTS = TESTS[:-1]
@@ -223,7 +223,7 @@ def test_a_screen_finds_a_knockdown_in_three_samples():
 def test_local_tests_of_a_screen_are_close_to_a_whole_refit(test, monkeypatch):
     spec = pb.DesignSpec("~ batch + target", contrast=pb.versus("target", reference="control"), test=test)
     local = spec.fit(screen()).results["statistic"]
-    monkeypatch.setattr(comparison, "MANY_LEVELS", 10**9)
+    monkeypatch.setattr(nested, "MANY_LEVELS", 10**9)
     gap = (local - spec.fit(screen()).results["statistic"]).abs()
     assert 0 < gap.quantile(0.99) < 0.1
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from pbframe.numerics import inference, likelihood, small_counts
-from pbframe.numerics.moderation import moderate
-from pbframe.numerics.trend import Smoother
+from pbframe.numerics.across_genes.moderation import moderate
+from pbframe.numerics.across_genes.trend import Smoother
 
 
 def test_exp_is_accurate():

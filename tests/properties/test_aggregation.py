@@ -19,7 +19,8 @@ from scipy import sparse
 
 import pbframe as pb
 from pbframe.data import aggregation
-from pbframe.io import cell_tables, matrices
+from pbframe.io.matrices import sparse_dense
+from pbframe.io.tables import cell_counts
 
 KEYS = ["donor", "type"]
 
@@ -138,8 +139,8 @@ def test_every_format_block_size_and_executor_gives_the_same_sums(form, study, b
     with (
         tempfile.TemporaryDirectory() as folder,
         ThreadPoolExecutor(threads) as executor,
-        mock.patch.object(matrices, "BLOCK_VALUES", block),
-        mock.patch.object(cell_tables, "_PART_VALUES", 4 * block),
+        mock.patch.object(sparse_dense, "BLOCK_VALUES", block),
+        mock.patch.object(cell_counts, "_PART_VALUES", 4 * block),
         mock.patch.multiple(aggregation, FEWEST_VALUES=block, VALUES_PER_SUM=1, LARGEST_WINDOW=2 * block),
     ):
         cells = pb.scan_cells(*FORMATS[form](*study, Path(folder)))

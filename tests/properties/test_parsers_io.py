@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import pbframe as pb
-from pbframe.io.chunks import chunk_index
+from pbframe.io.matrices.chunks import chunk_index
 
 FIELDS = ["gene", "sample", "count", "cell", "s1", "s2", "A", "B", "", "", "1", "2", "0", "-1", "1.5", "1,000", "NA"]
 FIELDS += ['"', '"a,b"', " ", "#", "Total", "1e+05", "é", "^.*$", "*", "n_cells", "reason"]

@@ -142,7 +142,7 @@ def test_a_gene_is_drawn_by_sample_with_pairs_joined(paired, stratified):
 
 
 def test_a_slope_is_drawn_along_its_variable(stratified):
-    fit = pb.DesignSpec("~ age", contrast=pb.coef("age")).fit(stratified._plan.bulk)
+    fit = pb.DesignSpec("~ age", contrast=pb.coef("age")).fit(stratified._bulk)
     assert rows(fit.plot.gene("g00001", "T"))["x"].to_list() == sorted(fit.samples.filter(cell_type="T")["age"])
 
 
@@ -187,7 +187,7 @@ def test_a_screen_draws_its_strongest_contrasts_and_says_so(screen):
     ids=str,
 )
 def test_every_kind_of_model_is_drawn(paired, payload, tmp_path, options):
-    fit = replace(paired.spec, **options).fit(paired._plan.bulk)
+    fit = replace(paired.spec, **options).fit(paired._bulk)
     figures = payload(fit.report(tmp_path / "report.html").read_text("utf-8"))["figures"]
     assert len(figures) == 12
     assert all(figure["columns"][0]["values"] for figure in figures)

@@ -9,8 +9,8 @@ import pytest
 from simulate import TREATED, sample_table, simulated_bulk
 
 import pbframe as pb
-from pbframe.model.methods_text import methods_text
 from pbframe.report import vega
+from pbframe.report.methods_text import methods_text
 
 
 @pytest.fixture
@@ -75,14 +75,14 @@ def test_thirty_strata_full_of_discoveries_stay_under_ten_megabytes(page):
 
 
 def test_a_fit_with_no_tested_gene_has_a_report(paired, page):
-    fit = replace(paired.spec, min_count=1e9).fit(paired._plan.bulk)
+    fit = replace(paired.spec, min_count=1e9).fit(paired._bulk)
     assert "No gene could be tested" in page(fit)
     with pytest.raises(pb.PbframeError, match="No gene could be tested"):
         fit.plot.volcano()
 
 
 def test_the_same_fit_gives_the_same_file(stratified, page):
-    assert page(stratified) == page(stratified.spec.fit(stratified._plan.bulk))
+    assert page(stratified) == page(stratified.spec.fit(stratified._bulk))
 
 
 def test_a_failed_write_leaves_the_old_report(paired, tmp_path, monkeypatch):
@@ -127,6 +127,6 @@ def test_the_script_is_kept_where_it_can_be(tmp_path, monkeypatch):
     ],
 )
 def test_methods_follow_the_spec(paired, options, said, unsaid):
-    text = methods_text(replace(paired.spec, **options).fit(paired._plan.bulk))
+    text = methods_text(replace(paired.spec, **options).fit(paired._bulk))
     assert [phrase for phrase in said if phrase not in text] == []
     assert unsaid not in text

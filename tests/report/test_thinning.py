@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from pbframe.report.labels import label_places
-from pbframe.report.thinning import Budget
+from pbframe.report.charts.labels import label_places
+from pbframe.report.charts.thinning import Budget
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""`DesignSpec`, `Check` and `Fit`: what users hold. They only delegate."""

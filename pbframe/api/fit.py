@@ -1,0 +1,175 @@
+"""The outcome of a fit. Each table is computed when it is first asked for."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import polars as pl
+
+from pbframe.api import fit_tables
+from pbframe.api.cached import cached_table
+from pbframe.api.check import Check, design_notices, study_of
+from pbframe.data.display import Page
+from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.design.settings import Settings
+from pbframe.design.study import Study
+from pbframe.diagnostics.calibration import calibrate
+from pbframe.diagnostics.comparing import compare
+from pbframe.diagnostics.diagnosis import Diagnosis
+from pbframe.diagnostics.findings import findings
+from pbframe.diagnostics.influence import influence
+from pbframe.diagnostics.residual_table import lazy_residuals
+from pbframe.errors import PbframeError, listing
+from pbframe.fitting.across_strata import fit_strata, test_strata
+from pbframe.fitting.columns import notice_table, stacked
+from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.questions import prediction
+from pbframe.tasks import ordered_map
+
+if TYPE_CHECKING:
+    from pbframe.report.plots import Plots
+
+Spec = TypeVar("Spec", bound=Settings)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Generic[Spec]):
+    """What `DesignSpec.fit` returns: the results, and all that can be asked of the fitted models."""
+
+    spec: Spec
+    _study: Study
+    _bulk: Pseudobulk
+    _strata: list[StratumFit]
+    _results: pl.DataFrame
+
+    @classmethod
+    def of(cls, spec: Spec, bulk: Pseudobulk, executor: Executor | None) -> "Fit[Spec]":
+        study = study_of(spec, bulk)
+        strata = fit_strata(study, bulk.sums(executor), executor)
+        return cls(spec, study, bulk, strata, test_strata(strata, study.hypotheses, executor))
+
+    @cached_property
+    def check(self) -> Check:
+        return Check(self._study, self._bulk)
+
+    @property
+    def sample_keys(self) -> tuple[str, ...]:
+        return self._bulk.sample_keys
+
+    @property
+    def stratum_keys(self) -> tuple[str, ...]:
+        return self._bulk.stratum_keys
+
+    @property
+    def results(self) -> pl.DataFrame:
+        """A row for each stratum, contrast and gene, untested ones too."""
+        return self._results.clone()
+
+    @cached_table
+    def summary(self) -> pl.DataFrame:
+        """A row for each stratum and contrast, with its discoveries at a 5% false discovery rate."""
+        return fit_tables.summary(self._results, self.check.contrasts, self.stratum_keys)
+
+    @cached_table
+    def methods(self) -> pl.DataFrame:
+        """A row for each stratum: how many genes passed the filter, and its model and test in words."""
+        return stacked(map(fit_tables.methods, self._strata))
+
+    @cached_table
+    def coefficients(self) -> pl.DataFrame:
+        """Each tested gene's coefficients on the natural log scale; null where one is not estimable."""
+        return stacked(map(prediction.coefficients, self._strata))
+
+    @cached_property
+    def _diagnoses(self) -> list[Diagnosis]:
+        return list(ordered_map(Diagnosis.of, self._strata, label="Diagnosing strata"))
+
+    @cached_table
+    def genes(self) -> pl.DataFrame:
+        """A row for each stratum and gene: annotation, dispersions and goodness of fit."""
+        return stacked(ordered_map(lambda fit: fit_tables.genes(fit, self._bulk.genes), self._strata))
+
+    @cached_table
+    def samples(self) -> pl.DataFrame:
+        """A row for each profile: its size, offset, principal components and outlier score, then its metadata."""
+        return fit_tables.samples(self._study, self._diagnoses, self._bulk.sums().counts.dtype.kind == "i")
+
+    @cached_table
+    def components(self) -> pl.DataFrame:
+        """The share of each stratum's variance that each principal component of `samples` holds."""
+        return stacked(map(fit_tables.components, self._diagnoses))
+
+    @cached_table
+    def notices(self) -> pl.DataFrame:
+        """What the design check and the diagnostics found, each with its evidence."""
+        found = [notice for diagnosis in self._diagnoses for notice in findings(diagnosis, self._study)]
+        return notice_table(self._study.table, [*design_notices(self._study, self._bulk), *found])
+
+    @property
+    def residuals(self) -> pl.LazyFrame:
+        """A row for each profile and tested gene. Filter it by gene or stratum before collecting."""
+        return lazy_residuals(self._strata)
+
+    def counts(self, genes: Any = None) -> pl.DataFrame:
+        """The summed counts of some genes, tested or not, in each profile. `row` is the profile's row in `samples`."""
+        return fit_tables.counts(self._study, self._bulk.sums(), genes)
+
+    def test(self, contrast: Any, executor: Executor | None = None) -> pl.DataFrame:
+        """Rows like those of `results` for another contrast, from the same dispersions and coefficients."""
+        checked = replace(self.spec, contrast=contrast)
+        return test_strata(self._strata, self._study.resolve(checked.contrast), executor)
+
+    def predict(self, profiles: Any, genes: Any = None) -> pl.DataFrame:
+        """Expected counts with 95% intervals, for each row of a frame of the formula's variables."""
+        return prediction.predict(self._study, self._strata, profiles, genes)
+
+    def influence(
+        self, contrast: Any = None, *, by_gene: bool = False, executor: Executor | None = None
+    ) -> pl.DataFrame:
+        """Each contrast with one unit left out at a time. `contrast` picks some by label."""
+        return influence(self._study, self._strata, contrast, by_gene, executor)
+
+    def calibrate(
+        self, permutations: int = 20, *, seed: int = 0, contrast: Any = None, executor: Executor | None = None
+    ) -> pl.DataFrame:
+        """Discoveries and p-values under labels permuted as the design allows. Permutation 0 has the real labels."""
+        return calibrate(self._study, self._strata, contrast, permutations, seed, executor)
+
+    def compare(self, other: "Fit[Any]") -> pl.DataFrame:
+        """This fit's results beside another's, with what moved."""
+        if not isinstance(other, Fit):
+            raise PbframeError("compare takes another Fit, as in adjusted.compare(unadjusted).")
+        if self.stratum_keys != other.stratum_keys:
+            strata = " and ".join(listing(one.stratum_keys) or "nothing" for one in (self, other))
+            raise PbframeError(f"The fits are stratified by {strata}. Compare fits with the same `by`.")
+        return compare(self.results, other.results, self.stratum_keys)
+
+    @property
+    def plot(self) -> "Plots":
+        from pbframe.report.plots import Plots
+
+        return Plots(self)
+
+    def report(self, path: str | PathLike[str]) -> Path:
+        """Write one HTML file that works offline."""
+        from pbframe.report.contents import write_report
+
+        return write_report(self, path)
+
+    def write(self, folder: str | PathLike[str], format: str = "parquet") -> Path:
+        """Write the tables as `parquet`, `csv` or `xlsx`. A failed write leaves what was there."""
+        from pbframe.api.writing import write_fit
+
+        return write_fit(self, folder, format, {"design": self.spec.to_dict()})
+
+    def _page(self) -> Page:
+        return fit_tables.page(self.spec, self.summary, self._results, self.notices, self.stratum_keys)
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()

@@ -1,0 +1,121 @@
+"""The fit's tables of discoveries, genes, samples and methods."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.data.display import Page
+from pbframe.data.sums import Sums
+from pbframe.design.settings import FDR, Settings
+from pbframe.design.study import Study
+from pbframe.diagnostics.diagnosis import Diagnosis
+from pbframe.errors import counted
+from pbframe.fitting.columns import COMPONENTS, SAMPLE_COLUMNS, beside, frame_of, keyed, plain, scattered, stacked
+from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.methods.protocol import Description
+from pbframe.numerics.residuals import GeneDiagnostics, gene_diagnostics
+from pbframe.questions.prediction import wanted_genes
+
+TOP_GENES = 10
+
+
+def summary(results: pl.DataFrame, verdicts: pl.DataFrame, stratum_keys: Sequence[str]) -> pl.DataFrame:
+    keys, called = [*stratum_keys, "contrast"], pl.col("p_adj") < FDR
+    flags = {
+        "n_tested": pl.col("p_value").is_not_null(),
+        "n_discoveries": called,
+        "n_up": called & (pl.col("log2_fc") > 0),
+        "n_down": called & (pl.col("log2_fc") < 0),
+        "n_influential": pl.col("status") == "influential",
+    }
+    counts = results.lazy().group_by(keys).agg(**{name: flag.sum().cast(pl.Int64) for name, flag in flags.items()})
+    return verdicts[[*keys, "status"]].join(counts.collect(), on=keys, maintain_order="left")
+
+
+def genes(fit: StratumFit, annotation: pl.DataFrame) -> pl.DataFrame:
+    nothing = np.full(len(fit.tested), np.nan)
+    names = ("dispersion_raw", "dispersion_trend", "dispersion", "log_likelihood", *GeneDiagnostics._fields)
+    numbers: dict[str, Any] = dict.fromkeys(names, nothing)
+    if fit.method:
+        count_model = fit.method.count_model
+        numbers = {
+            **count_model.arrays(),
+            **fit.method.arrays(),
+            "log_likelihood": count_model.log_likelihood(),
+            **count_model.models.map(gene_diagnostics, None)._asdict(),
+        }
+    for_all_genes = {
+        name: scattered(values.astype(float), fit.tested, annotation.height) for name, values in numbers.items()
+    }
+    table = frame_of({"mean_log2_cpm": fit.mean_log2_cpm, **for_all_genes})
+    labels = pl.Series(fit.stratum.matrix.table.labels(fit.stratum.rows))
+    table = table.with_columns(
+        pl.col("zeros_observed").cast(pl.Int64),
+        most_influential_sample=labels.gather(table["most_influential_sample"].cast(pl.UInt32)),
+    ).insert_column(table.get_column_index("dispersion") + 1, (pl.col("dispersion_raw") == 0).alias("at_boundary"))
+    return keyed(fit.stratum, beside(annotation[["gene"]], table, annotation.drop("gene")))
+
+
+def samples(study: Study, diagnoses: Sequence[Diagnosis], whole_counts: bool) -> pl.DataFrame:
+    rows = np.concatenate([found.fit.stratum.rows for found in diagnoses])
+    own = stacked(map(_sample_columns, diagnoses))[np.argsort(rows)]
+    if whole_counts:
+        own = own.with_columns(pl.col("library_size").cast(pl.Int64))
+    table = plain(study.table.frame)
+    first = [name for name in (*study.table.stratum_keys, *study.table.sample_keys, "n_cells") if name in table.columns]
+    repeated = ["offset"] if study.settings.offset == "offset" else []
+    return beside(table[first], own, table.drop(*first, *repeated))
+
+
+def _sample_columns(found: Diagnosis) -> pl.DataFrame:
+    columns = {
+        **vars(found.fit.depths),
+        **dict(zip(COMPONENTS, found.components.T, strict=True)),
+        "residual_scale": found.residual_scale,
+        "outlier_score": found.outlier_score,
+        "outlier": found.outlier,
+    }
+    return frame_of({name: columns[name] for name in SAMPLE_COLUMNS})
+
+
+def components(diagnosis: Diagnosis) -> pl.DataFrame:
+    shares = frame_of({"component": COMPONENTS, "variance_share": diagnosis.component_shares})
+    return keyed(diagnosis.fit.stratum, shares)
+
+
+def methods(fit: StratumFit) -> pl.DataFrame:
+    described = fit.method.describe()._asdict() if fit.method else dict.fromkeys(Description._fields)
+    schema: dict[str, Any] = {"n_genes": pl.Int64, "n_kept": pl.Int64, **dict.fromkeys(Description._fields, pl.String)}
+    return keyed(
+        fit.stratum, pl.DataFrame([{"n_genes": len(fit.gene_names), "n_kept": len(fit.tested), **described}], schema)
+    )
+
+
+def counts(study: Study, sums: Sums, genes: Any) -> pl.DataFrame:
+    places, profiles = np.flatnonzero(wanted_genes(sums.genes["gene"], genes)), study.table.frame.height
+    rows = np.tile(np.arange(profiles), len(places))
+    keys = plain(study.table.frame[[*study.table.stratum_keys, *study.table.sample_keys]])
+    found = {
+        "row": rows,
+        "gene": sums.genes["gene"].gather(np.repeat(places, profiles)),
+        "count": sums.counts[:, places].T.ravel(),
+    }
+    own = beside(frame_of(found), keys[rows])
+    return own[[*own.columns[len(found) :], *found]]
+
+
+def page(
+    settings: Settings, summary: pl.DataFrame, results: pl.DataFrame, notices: pl.DataFrame, stratum_keys: Sequence[str]
+) -> Page:
+    keys = [key for key in (*stratum_keys, "contrast") if summary[key].n_unique() > 1]
+    top = results.filter(pl.col("p_adj") < FDR).bottom_k(TOP_GENES, by="p_value").sort("p_value", "gene")
+    shown = top[[*keys, "gene", "log2_fc", "conf_low", "conf_high", "p_value", "p_adj", "status"]]
+    return Page(
+        f"Fit of {settings.formula} ({settings.test})",
+        f"Discoveries at a {FDR:.0%} false discovery rate: {summary['n_discoveries'].sum():,}, "
+        f"in {counted(int((summary['status'] == 'ok').sum()), 'tested contrast')}.",
+        [summary, shown],
+        notices["message"].to_list(),
+    )

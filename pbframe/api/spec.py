@@ -1,0 +1,90 @@
+"""The design spec: what to fit and test, and the calls that apply it to data."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, fields
+from html import escape
+from typing import TYPE_CHECKING, Any, Self
+
+from pbframe.design.language.spec_toml import read_design
+from pbframe.design.settings import Settings
+from pbframe.errors import PbframeError, listing, unknown
+from pbframe.methods.registry import TESTS
+
+if TYPE_CHECKING:
+    from pbframe.api.check import Check
+    from pbframe.api.fit import Fit
+
+
+@dataclass(frozen=True, repr=False)
+class DesignSpec(Settings):
+    """A model and the contrasts to test in it. docs/python.md describes each field."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.test, str) or self.test not in TESTS:
+            raise unknown("test", self.test, TESTS)
+        super().__post_init__()
+        is_mixed_test = TESTS[self.test].with_random_terms and self.dispersion in ("shrunk", "cox_reid", "mle")
+        if self.model.random_terms and not is_mixed_test:
+            tests = listing(f'"{name}"' for name, entry in TESTS.items() if entry.with_random_terms)
+            raise PbframeError(
+                f'A random intercept takes the tests {tests}, and with "wald" the dispersions "shrunk", "cox_reid" '
+                'and "mle". Choose one of those.'
+            )
+
+    def unused_fields(self) -> dict[str, str]:
+        unused = super().unused_fields()
+        if not TESTS[self.test].takes_dispersion:
+            others = " and ".join(f'"{name}"' for name, entry in TESTS.items() if entry.takes_dispersion)
+            unused["dispersion"] = f'test="{self.test}" estimates its own; it applies to {others}'
+        return unused
+
+    def check(self, data: Any, samples: Any = None, **reading: Any) -> "Check":
+        """Examine the design from metadata alone. Raises if nothing at all can be tested."""
+        from pbframe.api.check import Check, as_pseudobulk
+
+        return Check.of(self, as_pseudobulk(data, samples, reading))
+
+    def fit(self, data: Any, samples: Any = None, *, executor: Executor | None = None, **reading: Any) -> "Fit[Self]":
+        """Check the design, then fit and test every gene in every stratum."""
+        from pbframe.api.check import as_pseudobulk
+        from pbframe.api.fit import Fit
+
+        if not isinstance(executor, Executor | None):
+            raise PbframeError("executor must be a concurrent.futures.Executor. With Dask, pass client.get_executor().")
+        return Fit.of(self, as_pseudobulk(data, samples, reading), executor)
+
+    @classmethod
+    def from_toml(cls, text: str) -> Self:
+        """Read the `[design]` table of a spec file's text."""
+        return cls(**read_design(text, [field.name for field in fields(cls)]))
+
+    def _arguments(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {**values, "contrast": dict(self.contrast)} if isinstance(self.contrast, Mapping) else values
+
+    def __hash__(self) -> int:
+        return hash((self.formula, self.test))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self._arguments(),)
+
+    def __repr__(self) -> str:
+        defaults = {field.name: field.default for field in fields(self)}
+        changed = [
+            f"{name}={value!r}"
+            for name, value in self._arguments().items()
+            if name != "formula" and value != defaults[name]
+        ]
+        return f"DesignSpec({self.formula!r}, {', '.join(changed)})"
+
+    def _repr_html_(self) -> str:
+        rows = (
+            f"<tr><th>{name}</th><td><code>{escape(str(value))}</code></td></tr>"
+            for name, value in self.to_dict().items()
+        )
+        return f"<table><caption>DesignSpec</caption>{''.join(rows)}</table>"
+
+
+def _rebuild(values: dict[str, Any]) -> DesignSpec:
+    return DesignSpec(**values)

@@ -1,0 +1,1 @@
+"""Formulas, contrasts and spec files as users write them: parsed, and never run."""

@@ -1,0 +1,108 @@
+"""What to fit and test, apart from any data: the fields of a `DesignSpec`, and their checks."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from math import log
+from numbers import Real
+from types import MappingProxyType
+from typing import Any, Literal, cast, get_args
+
+from pbframe.design.language.contrast_text import as_contrasts
+from pbframe.design.language.contrasts import JointTest
+from pbframe.design.language.formula import Formula, parse_formula
+from pbframe.design.language.spec_toml import SPEC_VERSION
+from pbframe.design.language.syntax import LARGEST_NUMBER
+from pbframe.errors import PbframeError, unknown
+
+FDR = 0.05  # wherever pbframe itself counts discoveries
+
+Normalize = Literal["tmm", "median_ratio", "upper_quartile", "library_size"]
+Estimator = Literal["shrunk", "cox_reid", "mle", "moments", "poisson"]
+Alternative = Literal["two-sided", "greater", "less"]
+
+_EXAMPLES = {"formula": "~ batch + condition", "offset": "log(library_size)", "unit": "donor", "test": "ql"}
+
+
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """docs/python.md describes each field. `DesignSpec` adds the checks that depend on which tests exist."""
+
+    formula: str
+    _: KW_ONLY
+    contrast: Any
+    offset: str | None = None
+    unit: str | None = None
+    normalize: Normalize = "tmm"
+    min_count: float = 10
+    test: str = "robust_ql"
+    dispersion: Estimator | float = "shrunk"
+    alternative: Alternative = "two-sided"
+    min_log2_fc: float = 0
+
+    def __post_init__(self) -> None:
+        contrast = as_contrasts(self.contrast)
+        object.__setattr__(self, "contrast", MappingProxyType(contrast) if isinstance(contrast, dict) else contrast)
+        _check_values(self)
+        defaults = {field.name: field.default for field in fields(self)}
+        for name, reason in self.unused_fields().items():
+            if getattr(self, name) != defaults[name]:
+                raise PbframeError(f"{name}={getattr(self, name)!r} has no effect here: {reason}. Remove it.")
+        for term in self.model.random_terms:
+            if term.group in self.model.variables:
+                raise PbframeError(f"{term.group} is both a fixed term and the random intercept. Keep one of the two.")
+
+    @property
+    def model(self) -> Formula:
+        return parse_formula(self.formula)
+
+    @property
+    def threshold(self) -> float:
+        """`min_log2_fc` on the natural log scale, on which models are fitted."""
+        return self.min_log2_fc * log(2)
+
+    def unused_fields(self) -> dict[str, str]:
+        """The fields that have no effect beside the others, and why."""
+        unused = {}
+        if self.offset is not None:
+            unused["normalize"] = "an offset is used as given"
+        contrasts = self.contrast.values() if isinstance(self.contrast, Mapping) else [self.contrast]
+        if any(isinstance(contrast, JointTest) for contrast in contrasts):
+            unused["alternative"] = unused["min_log2_fc"] = "a joint test has no direction or fold change"
+        return unused
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field that applies, as a spec file's `[design]` holds it."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        named = isinstance(self.contrast, Mapping)
+        values["contrast"] = {name: str(one) for name, one in self.contrast.items()} if named else str(self.contrast)
+        unused = self.unused_fields()
+        return {name: value for name, value in values.items() if value is not None and name not in unused}
+
+    def to_toml(self) -> str:
+        import tomli_w
+
+        return tomli_w.dumps({"version": SPEC_VERSION, "design": self.to_dict()})
+
+
+def _check_values(settings: Settings) -> None:
+    for name, example in _EXAMPLES.items():
+        value = getattr(settings, name)
+        optional = value is None and name in ("offset", "unit")
+        if not (optional or (isinstance(value, str) and value.strip())):
+            raise PbframeError(f"{name} must be text, such as {example!r}, not {str(value)[:80]!r}.")
+    choices = {"normalize": Normalize, "alternative": Alternative}
+    numbers = ["min_count", "min_log2_fc"]
+    if isinstance(settings.dispersion, str):
+        choices["dispersion"] = Estimator
+    else:
+        numbers.append("dispersion")
+    for name, allowed in choices.items():
+        if getattr(settings, name) not in get_args(allowed):
+            raise unknown(name, getattr(settings, name), get_args(allowed))
+    for name in numbers:
+        value = getattr(settings, name)
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= cast(float, value) < LARGEST_NUMBER:
+            raise PbframeError(f"{name} must be a finite number of at least 0, not {value!r}.")
+        object.__setattr__(settings, name, value if isinstance(value, int) else float(value))
+    if settings.min_log2_fc > 30:
+        raise PbframeError(f"min_log2_fc is on the log2 scale, so {settings.min_log2_fc} is too large. Twofold is 1.")

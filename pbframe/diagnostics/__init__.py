@@ -1,0 +1,1 @@
+"""Should I believe it? Residuals, outliers, notices, influence and permutations."""

@@ -1,0 +1,67 @@
+"""What a stratum's samples look like across genes: principal components and residual sizes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pbframe.fitting.columns import COMPONENTS
+from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.numerics.across_genes.components import leading_components
+from pbframe.numerics.across_genes.sample_noise import sample_noise
+from pbframe.numerics.arrays import Flags, Floats, Ints
+from pbframe.numerics.residuals import Residuals
+
+MOST_GENES, MOST_COUNTS = 5_000, 1_000_000  # abundant genes describe a sample well enough
+VARIABLE_GENES = 500
+FEWEST_GENES = 20
+OUTLIER_SCORE, OUTLIER_RATIO = 3.5, 1.35
+LEAST_SPREAD = 0.05  # of log residual scales, so that very even samples make no outlier of a trifle
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    """How one stratum's samples differ from each other and from the model. Arrays have a value for each sample."""
+
+    fit: StratumFit
+    components: Floats  # samples x components
+    component_shares: Floats  # of the variance, for each component
+    residual_scale: Floats
+    outlier_score: Floats
+    outlier: Flags
+    genes: Ints  # the places, among the tested genes, of those that were used
+    residuals: Residuals | None  # of those genes; none where no model was fitted
+    deletion_squares: Floats  # samples x those genes: squared residuals from the fit without that sample
+
+    @classmethod
+    def of(cls, fit: StratumFit) -> "Diagnosis":
+        samples = len(fit.stratum.rows)
+        order = np.argsort(-fit.data.abundance, kind="stable")
+        genes = np.sort(order[: min(MOST_GENES, max(VARIABLE_GENES, MOST_COUNTS // samples))])
+        scores, shares = _components(fit.data.counts[:, genes], fit.data.exposure.of_genes(genes).offset)
+        residuals = Residuals(fit.count_model.models.of(genes)) if fit.count_model else None
+        scale, deletion = sample_noise(residuals) if residuals else (np.full(samples, np.nan), np.empty((samples, 0)))
+        score, outlier = _outliers(scale)
+        return cls(
+            fit, scores, shares, scale, score, outlier & (len(genes) >= FEWEST_GENES), genes, residuals, deletion
+        )
+
+
+def _components(counts: np.ndarray, offset: Floats) -> tuple[Floats, Floats]:
+    logs = np.log2(counts * np.exp(offset.mean(axis=0) - offset) + 2)
+    logs -= logs.mean(axis=0)
+    logs = logs[:, np.argsort(-np.square(logs).sum(axis=0), kind="stable")[:VARIABLE_GENES]]
+    scores = np.full((len(logs), len(COMPONENTS)), np.nan)
+    found = leading_components(logs, len(COMPONENTS))
+    scores[:, : found.shape[1]] = found
+    return scores, np.square(scores).sum(axis=0) / max(np.square(logs).sum(), 1e-300)
+
+
+def _outliers(scale: Floats) -> tuple[Floats, Flags]:
+    """A robust z-score of the log residual scale, and which samples stand out both in it and in size."""
+    if np.isnan(scale).all():
+        return scale, np.zeros(len(scale), dtype=bool)
+    excess = np.log(scale / np.nanmedian(scale))
+    # The lower half gives the spread, since only the upper half holds outliers.
+    spread = -1.4826 * np.median(excess[excess <= 0])
+    score = excess / max(spread, LEAST_SPREAD)
+    return score, (score > OUTLIER_SCORE) & (excess > np.log(OUTLIER_RATIO))

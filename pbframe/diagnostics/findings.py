@@ -1,0 +1,197 @@
+"""Notices from the counts: reasons to doubt a stratum's results, each with its evidence."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from pbframe.design.balance import Notice
+from pbframe.design.basis import Basis
+from pbframe.design.offsets import OffsetExpression, offset_doubts
+from pbframe.design.strata import Verdict
+from pbframe.design.study import Study
+from pbframe.design.variables import as_array
+from pbframe.diagnostics.diagnosis import FEWEST_GENES, VARIABLE_GENES, Diagnosis
+from pbframe.errors import counted, listing
+from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.numerics.across_genes.components import leading_components
+from pbframe.numerics.across_genes.moderation import GENES_FOR_A_PRIOR
+from pbframe.numerics.across_genes.normalisation import norm_factors
+from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND
+from pbframe.numerics.arrays import Floats, dot
+from pbframe.numerics.layout import level_sums
+
+WELL_EXPRESSED = 20  # mean count
+BOUNDARY_SHARE = 0.45  # about half for Poisson counts, and far less with biological variation
+EXTREME_RESIDUAL, DOMINANT_SHARE = 4.5, 0.5
+MOST_LEVELS, STRUCTURE_COMPONENTS, RANDOM_DIRECTIONS = 30, 10, 200
+STRUCTURE_RATIO, STRUCTURE_CHANCE = 1.5, 0.01
+ZERO_EXCESS = 1.2
+NORMALISER_SHIFT = 0.1  # natural log: about a tenth
+
+Finding = tuple[str, str]  # kind and message
+
+
+def findings(diagnosis: Diagnosis, study: Study) -> Iterator[Notice]:
+    fit = diagnosis.fit
+    verdicts = fit.stratum.verdicts(study.hypotheses)
+    if not any(verdict.ok for verdict in verdicts):
+        return
+    found = [*_about_genes(fit, study.offset)]
+    if diagnosis.residuals is not None and len(diagnosis.genes) >= FEWEST_GENES:
+        for examine in (_boundary, _outliers, _dominant_unit, _structure, _zeros):
+            found += examine(diagnosis)
+        found += _normalisers(diagnosis, [verdict for verdict in verdicts if verdict.ok])
+    yield from (Notice(kind, message, fit.stratum.key) for kind, message in found)
+
+
+def _about_genes(fit: StratumFit, offset: OffsetExpression | None) -> Iterator[Finding]:
+    where, tested = fit.stratum.where, len(fit.tested)
+    doubts = offset_doubts(offset, fit.depths.offset, fit.depths.library_size, len(fit.gene_names), where)
+    yield from (("offset", message) for message in doubts)
+    if not tested:
+        yield "few_genes", f"No gene passes the expression filter{where}, so nothing is tested. Lower min_count."
+    elif tested < GENES_FOR_A_TREND and fit.settings.dispersion == "shrunk":
+        lacking = "nothing is borrowed between genes" if tested < GENES_FOR_A_PRIOR else "the dispersion has no trend"
+        yield "few_genes", f"With {counted(tested, 'tested gene')}{where}, {lacking}."
+    if fit.method and (failed := int(np.count_nonzero(~fit.method.converged))):
+        yield "not_converged", f"The fit of {counted(failed, 'gene')}{where} did not converge, so they have no result."
+
+
+def _boundary(diagnosis: Diagnosis) -> Iterator[Finding]:
+    fit = diagnosis.fit
+    assert fit.count_model is not None
+    well_expressed = fit.data.counts.mean(axis=0) >= WELL_EXPRESSED
+    at_zero = np.logical_and.reduce([estimate.raw == 0 for estimate in fit.count_model.variances.values()])[
+        well_expressed
+    ]
+    estimated = (
+        fit.settings.dispersion in ("shrunk", "cox_reid", "mle", "moments") and fit.stratum.basis.residual_df > 1
+    )
+    if estimated and len(at_zero) >= FEWEST_GENES and at_zero.mean() > BOUNDARY_SHARE:
+        yield "dispersion_boundary", (
+            f"{at_zero.mean():.0%} of {len(at_zero):,} well-expressed genes have a dispersion of zero"
+            f"{fit.stratum.where}. The samples vary no more than counting does: are they biological replicates?"
+        )  # fmt: skip
+
+
+def _outliers(diagnosis: Diagnosis) -> Iterator[Finding]:
+    stratum, scale = diagnosis.fit.stratum, diagnosis.residual_scale
+    if len(places := np.flatnonzero(diagnosis.outlier)):
+        places = places[np.argsort(-scale[places])]
+        sizes = zip(stratum.matrix.table.labels(stratum.rows[places]), scale[places] / np.nanmedian(scale), strict=True)
+        yield "outlier_sample", (
+            f"Residuals are far larger than the typical sample's{stratum.where} for "
+            f"{listing(f'{name} ({ratio:.1f} times)' for name, ratio in sizes)}. "
+            "Check the labels and quality, and see fit.influence()."
+        )  # fmt: skip
+
+
+def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
+    fit, stratum = diagnosis.fit, diagnosis.fit.stratum
+    assert fit.count_model is not None
+    by_unit = level_sums(stratum.units, len(stratum.unit_sizes), diagnosis.deletion_squares)
+    by_unit /= stratum.unit_sizes[:, None]
+    by_unit = np.maximum(by_unit, fit.count_model.squared_unit_effects(diagnosis.genes))
+    extreme = by_unit.max(axis=0) > EXTREME_RESIDUAL**2
+    leads = np.bincount(by_unit.argmax(axis=0)[extreme], minlength=1)
+    if leads.max() >= max(10, 0.005 * len(extreme)) and leads.max() > DOMINANT_SHARE * leads.sum() and len(by_unit) > 3:
+        units, name = stratum.all_units, stratum.unit_label(int(leads.argmax()))
+        yield "dominant_unit", (
+            f"{units.name} {name} is the extreme one in {leads.max():,} of the {leads.sum():,} abundant genes "
+            f"that have one{stratum.where}. See fit.influence() for the results without it."
+        )  # fmt: skip
+
+
+def _as_model_columns(column: pl.Series) -> Floats | None:
+    """A metadata column as model columns, unless it is constant or names nearly every sample."""
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.n_unique() < 2:
+        return None
+    few = column.n_unique() <= min(MOST_LEVELS, len(column) // 2)
+    if column.dtype.is_numeric() and not (few and column.dtype.is_integer()):
+        values = as_array(column).astype(float)
+        return (
+            np.where(np.isfinite(values), values, np.median(values[np.isfinite(values)]))[:, None]
+            if np.isfinite(values).any()
+            else None
+        )
+    return column.cast(pl.String).to_dummies().to_numpy().astype(float) if few else None
+
+
+def _structure(diagnosis: Diagnosis) -> Iterator[Finding]:
+    stratum = diagnosis.fit.stratum
+    basis, table, df = stratum.basis, stratum.matrix.table, stratum.basis.residual_df
+    modelled = {*stratum.matrix.formula.variables, stratum.all_units.name}
+    frame = table.frame[stratum.rows]
+    candidates = {
+        c.name: found for c in frame if c.name not in modelled and (found := _as_model_columns(c)) is not None
+    }
+    if not candidates:
+        return
+    assert diagnosis.residuals is not None
+    residuals = basis.residuals(diagnosis.residuals.deviance[:, :: max(1, len(diagnosis.genes) // VARIABLE_GENES)])
+    residuals /= np.sqrt(dot(residuals, residuals) * residuals.shape[1]) + 1e-300
+    scores = leading_components(residuals, STRUCTURE_COMPONENTS)
+    for name, columns in candidates.items():
+        lengths = np.linalg.norm(columns, axis=0)
+        left = basis.residuals(columns / np.where(lengths > 0, lengths, 1))
+        directions = Basis.of(np.full(len(left), -1), left[:, np.linalg.norm(left, axis=0) > 1e-8]).design.dense
+        count, share = directions.shape[1], np.square(directions.T @ residuals).sum()
+        if 0 < count < df and share > STRUCTURE_RATIO * count / df and _beyond_chance(basis, directions, scores):
+            yield "residual_structure", (
+                f"{name} is not in the formula, but explains {share:.0%} of the residual variance{stratum.where}, "
+                f"where chance gives {count / df:.0%}. Add it to the formula, unless the condition changes it."
+            )  # fmt: skip
+
+
+def _beyond_chance(basis: Basis, directions: Floats, scores: Floats) -> bool:
+    """Genes are correlated, so the yardstick is how well random directions line up with the residuals' components."""
+    samples, count = directions.shape
+    random = basis.residuals(np.random.default_rng(0).normal(size=(samples, RANDOM_DIRECTIONS * count)))
+    spans = np.linalg.qr(random.reshape(samples, RANDOM_DIRECTIONS, count).transpose(1, 0, 2))[0]
+    by_chance = np.square(spans.transpose(0, 2, 1) @ scores).sum(axis=(1, 2))
+    return bool(np.mean(by_chance >= np.square(directions.T @ scores).sum()) <= STRUCTURE_CHANCE)
+
+
+def _zeros(diagnosis: Diagnosis) -> Iterator[Finding]:
+    assert diagnosis.residuals is not None
+    observed, chance = diagnosis.residuals.observed == 0, diagnosis.residuals.chance_of_zero
+    seen, expected = int(observed.sum()), float(chance.sum())
+    if seen > ZERO_EXCESS * expected + 5 * np.sqrt(expected) and seen - expected > max(10, 0.002 * observed.size):
+        yield "excess_zeros", (
+            f"The {len(diagnosis.genes):,} most abundant genes hold {seen:,} zeros{diagnosis.fit.stratum.where}, where "
+            f"the model expects {expected:,.0f}. Look for failed samples, or a subgroup in which genes are off."
+        )  # fmt: skip
+
+
+def _normalisers(diagnosis: Diagnosis, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
+    fit = diagnosis.fit
+    counts, depths = fit.data.counts, fit.depths
+    single = [verdict for verdict in verdicts if not verdict.hypothesis.joint]
+    if fit.settings.offset is not None or not single:
+        return
+    # The most abundant quarter has no zeros to bias it where depths differ.
+    abundance = fit.data.abundance[diagnosis.genes]
+    abundant = diagnosis.genes[abundance >= np.quantile(fit.data.abundance, 0.75)]
+    others = {
+        f'normalize="{method}"': norm_factors(method, counts[:, diagnosis.genes], depths.library_size)
+        for method in ("tmm", "median_ratio")
+        if method != fit.settings.normalize
+    }
+    if len(abundant) >= 10 * FEWEST_GENES:
+        others["a higher min_count"] = norm_factors("median_ratio", counts[:, abundant], depths.library_size)
+    changes, moved = np.log(depths.norm_factor / np.array(list(others.values()))), []
+    for verdict in single:
+        assert verdict.weights is not None
+        shifts = changes @ fit.stratum.basis.design.sample_weights(verdict.weights)[:, 0]
+        normaliser, shift = max(zip(others, shifts, strict=True), key=lambda pair: abs(pair[1]))
+        if abs(shift) > NORMALISER_SHIFT:
+            moved.append((verdict.hypothesis.label, normaliser, shift))
+    if moved:
+        label, normaliser, shift = max(moved, key=lambda found: abs(found[-1]))
+        also = f", and {len(moved) - 1} other contrasts move too" if len(moved) > 1 else ""
+        yield "normalisation", (
+            f"With {normaliser}, every log2 fold change of {label}{fit.stratum.where} would move by about "
+            f"{shift / np.log(2):+.2f}{also}. Many genes change one way, or the groups differ in depth. "
+            "Trust only larger changes (min_log2_fc), and see fit.compare()."
+        )  # fmt: skip

@@ -1,0 +1,78 @@
+"""`fit.influence`: each contrast refitted without one unit at a time."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from pbframe.design.hypotheses import Hypothesis
+from pbframe.design.settings import FDR
+from pbframe.design.strata import Verdict
+from pbframe.design.study import Study
+from pbframe.diagnostics.comparing import COMPARED, with_changes
+from pbframe.fitting.across_strata import chosen_verdicts, map_fits
+from pbframe.fitting.columns import stacked
+from pbframe.fitting.stratum_fit import StratumFit
+
+
+class _Case(NamedTuple):
+    """One refit."""
+
+    fit: StratumFit
+    unit: int  # the one left out
+    hypotheses: list[Hypothesis]  # those whose groups hold it
+    with_all_units: pl.DataFrame  # their results
+
+
+def influence(
+    study: Study, fits: Sequence[StratumFit], contrast: Any, by_gene: bool, executor: Executor | None
+) -> pl.DataFrame:
+    keys = [*study.table.stratum_keys, "contrast"]
+
+    def compared(case: _Case, pool: Executor) -> pl.DataFrame:
+        stratum = case.fit.stratum
+        kept = np.flatnonzero(stratum.units != case.unit)
+        without = case.fit.refitted(replace(stratum, rows=stratum.rows[kept]), kept, pool).results(
+            case.hypotheses, pool
+        )
+        both = case.with_all_units[[*keys, "gene", *COMPARED]].join(
+            without[["contrast", "gene", *COMPARED]], on=["contrast", "gene"], suffix="_other", maintain_order="left"
+        )
+        both = with_changes(both.insert_column(len(keys), pl.lit(stratum.unit_label(case.unit)).alias("left_out")))
+        return both.rename(lambda column: column.replace("_other", "_without")) if by_gene else _summarise(both, keys)
+
+    cases = [
+        case for fit, verdicts in chosen_verdicts(study, fits, contrast) for case in _cases(fit, verdicts, executor)
+    ]
+    return stacked(map_fits(compared, cases, executor, "Leaving out units"))
+
+
+def _cases(fit: StratumFit, verdicts: Sequence[Verdict], executor: Executor | None) -> Iterator[_Case]:
+    units_of = {
+        verdict.hypothesis: {unit for group in verdict.groups for unit in fit.stratum.units[group.samples].tolist()}
+        for verdict in verdicts
+    }
+    results = fit.results(list(units_of), executor).partition_by("contrast", as_dict=True)
+    for unit in sorted(set().union(*units_of.values())):
+        hypotheses = [hypothesis for hypothesis, units in units_of.items() if unit in units]
+        yield _Case(fit, unit, hypotheses, pl.concat([results[one.label,] for one in hypotheses], rechunk=False))
+
+
+def _summarise(both: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    tested, shift = pl.col("p_value_other").is_not_null().any(), pl.col("log2_fc_shift").abs()
+    numbers = {
+        "n_discoveries_without": (pl.col("p_adj_other") < FDR).sum().cast(pl.Int64),
+        "n_lost": pl.col("change").is_in(["lost", "reversed"]).sum().cast(pl.Int64),
+        "n_gained": (pl.col("change") == "gained").sum().cast(pl.Int64),
+        "log2_fc_correlation": pl.corr("log2_fc", "log2_fc_other").fill_nan(None),
+        "max_log2_fc_shift": shift.max(),
+        "most_moved_gene": pl.col("gene").filter(shift == shift.max()).first(),
+    }
+    return both.group_by(*keys, "left_out", maintain_order=True).agg(
+        status=pl.when(tested).then(pl.lit("ok").cast(both["status"].dtype)).otherwise(pl.col("status_other").first()),
+        n_discoveries=(pl.col("p_adj") < FDR).sum().cast(pl.Int64),
+        **{name: pl.when(tested).then(value) for name, value in numbers.items()},
+    )

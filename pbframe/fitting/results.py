@@ -1,0 +1,113 @@
+"""Turn a stratum's statistics into the rows of `fit.results`."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from pbframe.design.settings import Settings
+from pbframe.design.strata import Verdict
+from pbframe.fitting.columns import EFFECT_COLUMNS, STATUS_CODE, STATUSES, TEST_COLUMNS, Status, frame_of
+from pbframe.methods.protocol import Statistics
+from pbframe.numerics import inference
+from pbframe.numerics.across_genes.shrinkage import shrink
+from pbframe.numerics.arrays import Flags, Floats, Ints
+from pbframe.tasks import ordered_map
+
+LN2 = float(np.log(2))
+CLEAR_STATISTIC = 2.0  # beyond this, an estimate over its test statistic is a stable measure of its error
+
+
+class ContrastRows(NamedTuple):
+    """One contrast's results for the tested genes."""
+
+    numbers: dict[str, Floats]  # by column
+    status: np.ndarray  # codes of `STATUSES`
+
+
+def result_rows(
+    settings: Settings,
+    verdicts: Sequence[Verdict],
+    statistics: Iterable[Statistics],
+    genes: pl.Series,
+    mean_log2_cpm: Floats,
+    tested: Ints,
+) -> pl.DataFrame:
+    """A row for each verdict and gene. Those without statistics get nulls, and a status that says why."""
+    contrasts = len(verdicts)
+    numbers = {name: np.full((contrasts, len(genes)), np.nan) for name in (*EFFECT_COLUMNS, *TEST_COLUMNS)}
+    status_if_untested = [STATUS_CODE["low_count" if verdict.ok else verdict.status] for verdict in verdicts]
+    status = np.repeat(status_if_untested, len(genes)).reshape(contrasts, -1)
+    row_of = {verdict.hypothesis.label: row for row, verdict in enumerate(verdicts)}
+    columns = slice(None) if len(tested) == len(genes) else tested
+
+    def fill(one: Statistics) -> None:
+        row, found = row_of[one.verdict.hypothesis.label], _contrast_rows(settings, one)
+        status[row, columns] = found.status
+        for name, values in found.numbers.items():
+            numbers[name][row, columns] = values
+
+    # A list of one is run without threads.
+    for _ in ordered_map(fill, list(statistics) if contrasts == 1 else statistics):
+        pass
+    labels = pl.Series("contrast", list(row_of))
+    return frame_of(
+        {
+            "contrast": labels.gather(np.repeat(np.arange(contrasts, dtype=np.uint32), len(genes))),
+            "gene": pl.concat([genes] * contrasts, rechunk=True),
+            "mean_log2_cpm": np.tile(mean_log2_cpm, contrasts),
+            **{name: values.ravel() for name, values in numbers.items()},
+            "status": pl.Series(STATUSES, dtype=Status).gather(status.ravel()),
+        }
+    )
+
+
+def _contrast_rows(settings: Settings, statistics: Statistics) -> ContrastRows:
+    found = statistics.significance(settings)
+    usable = statistics.converged & np.isfinite(found.p_value) & np.isfinite(statistics.estimate)
+    p_value = np.where(usable, found.p_value, np.nan)
+    p_adjusted = inference.benjamini_hochberg(p_value)
+    numbers = {
+        "statistic": found.statistic,
+        "df_num": np.full(len(p_value), float(statistics.df_num)),
+        "df_den": np.where(np.isinf(statistics.df_den), np.nan, statistics.df_den),
+        "p_value": p_value,
+        "p_adj": p_adjusted,
+    }
+    if not statistics.verdict.hypothesis.joint:
+        numbers |= _effects(statistics, usable)
+    status = np.where(statistics.unbounded, STATUS_CODE["zero_group"], STATUS_CODE["ok"])
+    status[statistics.influential(settings, found, p_adjusted)] = STATUS_CODE["influential"]
+    if not usable.all():
+        status[~usable] = STATUS_CODE["not_converged"]
+        numbers = {name: np.where(usable, values, np.nan) for name, values in numbers.items()}
+    return ContrastRows(numbers, status)
+
+
+def _effects(statistics: Statistics, usable: Flags) -> dict[str, Floats]:
+    log2_fc, std_error = statistics.estimate / LN2, statistics.std_error / LN2
+    statistic = np.sqrt(statistics.chi_squares[0])
+    low, high = inference.interval(log2_fc, std_error, statistic, statistics.df_den)
+    shrunk = np.zeros(len(log2_fc))
+    shrunk[usable] = shrink(log2_fc[usable], _implied_error(log2_fc, std_error, statistic)[usable])
+    with np.errstate(over="ignore"):
+        fold_change = np.exp2(log2_fc)
+    return {
+        "log2_fc": log2_fc,
+        "fold_change": fold_change,
+        "std_error": std_error,
+        "conf_low": low,
+        "conf_high": high,
+        "log2_fc_shrunk": shrunk,
+    }
+
+
+def _implied_error(estimate: Floats, std_error: Floats, statistic: Floats) -> Floats:
+    """|estimate| / statistic, so that an estimate which one sample carries, and the test doubts, is shrunk hard.
+
+    Near zero that ratio is 0/0, so below `CLEAR_STATISTIC` the standard error makes up the rest.
+    """
+    size = np.abs(estimate)
+    blended = (size + (CLEAR_STATISTIC - statistic) * std_error) / CLEAR_STATISTIC
+    return np.where(statistic > CLEAR_STATISTIC, size / np.maximum(statistic, CLEAR_STATISTIC), blended)

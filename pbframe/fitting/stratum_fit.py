@@ -1,0 +1,96 @@
+"""The steps for one stratum: filter, offsets, extension of the design, fit, test, adjustment."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from pbframe.data.sums import Sums
+from pbframe.design.hypotheses import Hypothesis
+from pbframe.design.settings import Settings
+from pbframe.design.strata import Stratum
+from pbframe.fitting.columns import keyed
+from pbframe.fitting.preparation import Depths, expressed_genes
+from pbframe.fitting.results import result_rows
+from pbframe.methods.count_model import CountModel
+from pbframe.methods.observations import Observations
+from pbframe.methods.protocol import Method, Statistics
+from pbframe.methods.registry import method_class
+from pbframe.numerics import inference
+from pbframe.numerics.arrays import Floats, Ints
+from pbframe.numerics.exposure import Exposure
+
+# A step that may add covariates to the design, or change the offsets and prior weights, once the counts are known.
+Extension = Callable[[Observations], Observations]
+
+
+@dataclass(frozen=True, eq=False)
+class StratumFit:
+    """One stratum's fitted method, with what is needed to put its genes back among all the others."""
+
+    settings: Settings
+    gene_names: pl.Series  # of all genes
+    mean_log2_cpm: Floats  # of all genes
+    tested: Ints  # the places, among all genes, of those in `data`
+    depths: Depths
+    data: Observations
+    method: Method | None  # none where no gene or no degree of freedom is left
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        stratum: Stratum,
+        sums: Sums,
+        library_size: Floats,
+        given_offset: Floats | None,
+        executor: Executor | None,
+        extensions: Sequence[Extension] = (),
+    ) -> "StratumFit":
+        """`sums`, `library_size` and `given_offset` hold the stratum's own samples."""
+        tested = expressed_genes(sums.counts, library_size, stratum.basis.leverage, settings.min_count)
+        counts = sums.counts if len(tested) == sums.genes.height else sums.counts.take(tested, axis=1)
+        if given_offset is None:
+            depths = Depths.normalised(settings.normalize, counts, library_size)
+        else:
+            depths = Depths.given(given_offset, library_size)
+        abundance = depths.mean_log2_cpm(sums.counts)
+        data = Observations(stratum, counts, Exposure.by_sample(depths.offset), abundance[tested])
+        for extend in extensions:
+            data = extend(data)
+        return cls(settings, sums.genes["gene"], abundance, tested, depths, data, _fit_method(data, settings, executor))
+
+    def results(self, hypotheses: Sequence[Hypothesis], executor: Executor | None) -> pl.DataFrame:
+        """Its rows of `fit.results`."""
+        settings, verdicts = self.settings, self.stratum.verdicts(hypotheses)
+        statistics: Iterable[Statistics] = ()
+        if self.method and (testable := [verdict for verdict in verdicts if verdict.ok]):
+            null_values = inference.null_values(settings.alternative, settings.threshold)
+            statistics = self.method.statistics(testable, null_values, executor)
+        rows = result_rows(settings, verdicts, statistics, self.gene_names, self.mean_log2_cpm, self.tested)
+        return keyed(self.stratum, rows)
+
+    def refitted(self, stratum: Stratum, samples: Ints, executor: Executor | None) -> "StratumFit":
+        """The same genes and offsets under another design, or on some of the samples."""
+        exposure = self.data.exposure.of_samples(samples)
+        data = replace(self.data, stratum=stratum, counts=self.data.counts[samples], exposure=exposure)
+        return replace(self, data=data, method=_fit_method(data, self.settings, executor))
+
+    @property
+    def stratum(self) -> Stratum:
+        return self.data.stratum
+
+    @property
+    def tested_names(self) -> pl.Series:
+        return self.gene_names.gather(self.tested)
+
+    @property
+    def count_model(self) -> CountModel | None:
+        return self.method.count_model if self.method else None
+
+
+def _fit_method(data: Observations, settings: Settings, executor: Executor | None) -> Method | None:
+    if data.stratum.least_df < 1 or not data.counts.size:
+        return None
+    return method_class(settings.test, data.stratum.is_mixed).fit(data, settings, executor)

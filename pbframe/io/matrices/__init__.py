@@ -1,0 +1,1 @@
+"""Cell-level counts stored as a matrix: AnnData and Cell Ranger."""

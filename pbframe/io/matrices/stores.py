@@ -1,0 +1,104 @@
+"""Arrays in memory, in HDF5 and in zarr, as slices that any process can read for itself."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from math import prod
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from pbframe.errors import PbframeError
+from pbframe.io.matrices.chunks import ChunkIndex, chunk_index
+
+Part = Callable[[], np.ndarray]
+
+_ZARR_MARKS = (".zgroup", "zarr.json")
+
+
+class Array(Protocol):
+    """Values that can be read a range of rows at a time."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def chunk_rows(self) -> int:
+        """Rows that are stored, and so read, together."""
+
+    def part(self, start: int, stop: int) -> Part:
+        """A picklable call that returns these rows."""
+
+
+@dataclass(frozen=True)
+class MemoryArray:
+    """An array that is already in memory."""
+
+    values: Any
+    chunk_rows: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    def part(self, start: int, stop: int) -> Part:
+        return partial(np.asarray, self.values[start:stop])
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """It holds no open file."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    chunk_rows: int
+
+    @cached_property
+    def _index(self) -> ChunkIndex | None:
+        if is_zarr(self.path):
+            return None
+        with open_root(self.path) as root:
+            return chunk_index(root[self.name])
+
+    def part(self, start: int, stop: int) -> Part:
+        if self._index is None:
+            return partial(_read_rows, self.path, self.name, start, stop)
+        width = prod(self.shape[1:])
+        return partial(_read_directly, self._index.select(start * width, stop * width), self.shape[1:])
+
+
+def stored_array(node: Any, path: Path) -> StoredArray:
+    """`node` is an h5py dataset or a zarr array in the file at `path`."""
+    return StoredArray(path, node.name.lstrip("/"), tuple(node.shape), node.chunks[0] if node.chunks else 1)
+
+
+def _read_directly(index: ChunkIndex, row_shape: tuple[int, ...]) -> np.ndarray:
+    return index.read().reshape(-1, *row_shape)
+
+
+def _read_rows(path: Path, name: str, start: int, stop: int) -> np.ndarray:
+    with open_root(path) as root:
+        return root[name][start:stop]
+
+
+def is_zarr(path: Path) -> bool:
+    return path.name.lower().endswith((".zarr", ".zarr.zip")) or any((path / mark).exists() for mark in _ZARR_MARKS)
+
+
+@contextmanager
+def open_root(path: Path) -> Iterator[Any]:
+    """The root group of an HDF5 file or a zarr store."""
+    if not is_zarr(path):
+        import h5py
+
+        with h5py.File(path, "r") as file:
+            yield file
+        return
+    try:
+        import zarr
+    except ImportError as error:
+        raise PbframeError(f"Reading {path} needs the zarr package: pip install 'pbframe[zarr]'.") from error
+    yield zarr.open_group(zarr.storage.ZipStore(path, mode="r") if path.is_file() else path, mode="r")

@@ -1,0 +1,1 @@
+"""Counts and metadata stored as a table: text, workbooks, parquet and frames."""

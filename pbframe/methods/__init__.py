@@ -1,0 +1,1 @@
+"""One file for each test, behind the protocol in `protocol` and listed in `registry`."""

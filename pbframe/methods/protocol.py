@@ -1,0 +1,110 @@
+"""What every method takes and gives. Nothing outside this package knows which one it holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pbframe.design.settings import Settings
+from pbframe.design.strata import Verdict
+from pbframe.methods.count_model import CountModel, fit_count_model
+from pbframe.methods.observations import Observations
+from pbframe.numerics import inference
+from pbframe.numerics.arrays import Flags, Floats, Ints
+from pbframe.numerics.layout import Combinations
+
+
+class Estimates(NamedTuple):
+    """Linear combinations of the coefficients, as combinations x genes on the natural log scale."""
+
+    value: Floats
+    variance: Floats
+    df: Floats  # of the variance; infinite where it is taken as known
+
+
+class Significance(NamedTuple):
+    """For each gene, a signed t or z, or for a joint test an F or a chi-square; and its p-value."""
+
+    statistic: Floats
+    p_value: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """One contrast's test of each gene, before it becomes a p-value."""
+
+    verdict: Verdict
+    estimate: Floats  # natural log; of the first row in a joint test
+    std_error: Floats
+    unbounded: Flags  # the maximum lies at infinity, as for a group of zeros
+    converged: Flags
+    chi_squares: Mapping[float, Floats]  # at each null value of the contrast, already divided by the gene's scale
+    df_num: int
+    df_den: Floats  # infinite where the scale is taken as known
+
+    def significance(self, settings: Settings, genes: slice | np.ndarray = slice(None)) -> Significance:
+        df_den, estimate = self.df_den[genes], self.estimate[genes]
+        if self.verdict.hypothesis.joint:
+            statistic = self.chi_squares[0][genes] / (1 if np.isinf(self.df_den).all() else self.df_num)
+            return Significance(statistic, inference.joint_p_value(statistic, self.df_num, df_den))
+        signed_roots = {
+            null_value: np.copysign(np.sqrt(chi_square[genes]), estimate - null_value)
+            for null_value, chi_square in self.chi_squares.items()
+        }
+        return Significance(
+            *inference.p_value(signed_roots, estimate, df_den, settings.alternative, settings.threshold)
+        )
+
+    def influential(self, settings: Settings, found: Significance, p_adjusted: Floats) -> Ints:
+        """The genes that would be discoveries but for a guard against extreme samples. Most tests have none."""
+        return np.empty(0, dtype=np.int64)
+
+
+class Description(NamedTuple):
+    """How a method was applied, in whole sentences for a methods paragraph."""
+
+    model: str
+    test: str
+    p_value_note: str | None = None  # why its p-values may heap at one
+
+
+@dataclass(frozen=True, eq=False)
+class Method(ABC):
+    """A model fitted to one stratum's genes, and its test. Subclass it, and add a line to `registry.TESTS`."""
+
+    data: Observations
+    settings: Settings
+    converged: Flags
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, data: Observations, settings: Settings, executor: Executor | None) -> Self: ...
+
+    @abstractmethod
+    def estimates(self, combinations: Combinations, executor: Executor | None) -> Estimates: ...
+
+    @abstractmethod
+    def statistics(
+        self, verdicts: Sequence[Verdict], null_values: Sequence[float], executor: Executor | None
+    ) -> Iterator[Statistics]:
+        """Test each contrast at each null value, on the natural log scale."""
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    def arrays(self) -> dict[str, Floats]:
+        """Its own estimates for each gene, by the name of their column in `fit.genes`."""
+        return {}
+
+    def log_expected_counts(self, rows: Combinations, executor: Executor | None) -> Estimates:
+        """At these rows of the design and an offset of zero. A method that models something else overrides this."""
+        return self.estimates(rows, executor)
+
+    @cached_property
+    def count_model(self) -> CountModel:
+        """An NB model with a dispersion for each gene, which residuals and other diagnostics need."""
+        return fit_count_model(self.data, "shrunk", None)

@@ -1,0 +1,154 @@
+"""`robust_ql`, the default: `ql`'s estimate, tested by a regression of clipped residuals (see `numerics.clipping`)."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from pbframe.design.settings import FDR, Settings
+from pbframe.methods.negative_binomial import FittedContrast
+from pbframe.methods.null_fits import NullTask
+from pbframe.methods.observations import Observations
+from pbframe.methods.protocol import Description, Significance, Statistics
+from pbframe.methods.quasi_likelihood import QuasiBlock, QuasiFit, QuasiLikelihood, at_working_dispersion, quasi_scale
+from pbframe.methods.scale import Scale
+from pbframe.numerics.across_genes.moderation import moderate
+from pbframe.numerics.across_genes.trend import Smoother
+from pbframe.numerics.arrays import Flags, Floats, Ints, for_genes
+from pbframe.numerics.clipping import (
+    ClippedRegression,
+    FullFitResiduals,
+    clipped_chi_square,
+    regress_clipped,
+    summarise_full_fit,
+)
+from pbframe.numerics.gene_models import GeneModels
+from pbframe.numerics.inference import benjamini_hochberg
+from pbframe.numerics.small_counts import MomentTable, centred_residuals
+
+# The robust statistic's square root may be this many times `ql`'s at most. It then falls to zero with the estimate.
+MOST_ROBUST_GAIN = 1.1
+# The robust statistic, as a share of `ql`'s, below which a few samples and not rounding made the difference.
+INFLUENCED_SHARE = 0.75
+LEAST_CALLABLE_CHI_SQUARE = 1.0  # a smaller one has a p-value far above any false discovery rate
+SIGN_NOTE = "robust_ql gives 1 to a gene whose sign turns when residuals are clipped."
+
+
+class RobustQuasiFit(NamedTuple):
+    """Each gene's fit at the working dispersion, and a summary of its residuals."""
+
+    quasi: QuasiFit
+    residuals: FullFitResiduals
+
+
+def _robust_block(table: MomentTable, models: GeneModels) -> RobustQuasiFit:
+    block = QuasiBlock(table, models)
+    centred = centred_residuals(table, block.problem.counts, block.solution.log_mean, block.deviances.by_count)
+    return RobustQuasiFit(block.summary(), summarise_full_fit(block.projector, centred, block.one_minus_leverage))
+
+
+class ClippedNullFits(NamedTuple):
+    """For each gene, the likelihood ratio against the null model, and the regression of its clipped residuals."""
+
+    deviance_increase: Floats
+    converged: Flags
+    regression: ClippedRegression
+
+
+@dataclass(frozen=True, eq=False)
+class ClippingTask(NullTask):
+    """Fit the null model, clip its residuals, and regress them on the contrast."""
+
+    table: MomentTable
+    full_fit: FullFitResiduals
+
+    def run(self) -> ClippedNullFits:
+        null = self.fit_null()
+        weights = self.models.moments(null.solution.log_mean).weights
+        centred = centred_residuals(self.table, null.problem.counts, null.solution.log_mean, null.deviances)
+        regression = regress_clipped(self.nested, weights, centred, self.full_fit)
+        return ClippedNullFits(null.deviance_increase, null.solution.converged, regression)
+
+    def of(self, genes: slice | np.ndarray) -> Self:
+        return replace(super().of(genes), full_fit=for_genes(self.full_fit, genes))
+
+
+@dataclass(frozen=True, eq=False)
+class RobustStatistics(Statistics):
+    """The test on clipped residuals, beside the test on the likelihood that it replaces."""
+
+    unclipped: Statistics
+
+    @classmethod
+    def of(
+        cls, unclipped: Statistics, null_fits: Mapping[float, ClippedNullFits], scale: Scale, most_gain: float
+    ) -> "RobustStatistics":
+        """`scale` is the variance of the clipped residuals."""
+        chi_squares = {}
+        for null_value, null in null_fits.items():
+            ceiling = most_gain**2 * unclipped.chi_squares[null_value]
+            chi_square = np.minimum(clipped_chi_square(null.regression, scale.value), ceiling)
+            same_sign = null.regression.estimate * (unclipped.estimate - null_value) > 0
+            chi_squares[null_value] = np.where(same_sign | unclipped.verdict.hypothesis.joint, chi_square, 0.0)
+        return cls(**{**vars(unclipped), "chi_squares": chi_squares, "df_den": scale.df}, unclipped=unclipped)
+
+    def influential(self, settings: Settings, found: Significance, p_adjusted: Floats) -> Ints:
+        tested = ~np.isnan(p_adjusted)
+        # Only the p-values that could be called are worth computing. The adjustment still counts all tested genes.
+        largest_chi_square = np.maximum.reduce(list(self.unclipped.chi_squares.values()))
+        genes = np.flatnonzero(tested & (largest_chi_square > LEAST_CALLABLE_CHI_SQUARE))
+        unclipped = self.unclipped.significance(settings, genes)
+        called_unclipped = benjamini_hochberg(unclipped.p_value) * (tested.sum() / max(len(genes), 1)) < FDR
+        power = 1 if self.verdict.hypothesis.joint else 2  # a t is squared, to be like an F
+        weakened = np.abs(found.statistic[genes]) ** power < INFLUENCED_SHARE * np.abs(unclipped.statistic) ** power
+        return genes[called_unclipped & weakened & (p_adjusted[genes] >= FDR) & ~self.unbounded[genes]]
+
+
+@dataclass(frozen=True, eq=False)
+class RobustQuasiLikelihood(QuasiLikelihood):
+    """`scale` still gives the standard errors. `clipped_scale` is the variance that the test divides by."""
+
+    table: MomentTable
+    residuals: FullFitResiduals
+    clipped_scale: Scale
+
+    @classmethod
+    def fit(cls, data: Observations, settings: Settings, executor: Executor | None) -> Self:
+        models, table = at_working_dispersion(data)
+        quasi, residuals = models.map(partial(_robust_block, table), executor, "Fitting genes")
+        smoother = Smoother(data.abundance)
+        return cls(
+            data,
+            settings,
+            converged=quasi.glm.converged,
+            models=replace(models, coefficients=quasi.glm.coefficients),
+            deviance=quasi.glm.deviance,
+            scale=quasi_scale(quasi, smoother),
+            table=table,
+            residuals=residuals,
+            clipped_scale=Scale.of(moderate(residuals.clipped_variance, residuals.df, smoother), quasi.poisson_scale),
+        )
+
+    def null_tasks(self, contrast: FittedContrast, null_values: Sequence[float]) -> list[NullTask]:
+        plain = super().null_tasks(contrast, null_values)
+        return [ClippingTask(**vars(task), table=self.table, full_fit=self.residuals) for task in plain]
+
+    def test(
+        self,
+        contrast: FittedContrast,
+        null_values: Sequence[float],
+        null_fits: Mapping[float, Any],
+        executor: Executor | None,
+    ) -> Statistics:
+        unclipped = super().test(contrast, null_values, null_fits, executor)
+        return RobustStatistics.of(unclipped, null_fits, self.clipped_scale, MOST_ROBUST_GAIN)
+
+    def describe(self) -> Description:
+        test = (
+            "P-values came from regressing the null model's clipped deviance residuals on the contrast, "
+            "with a variance moderated across genes."
+        )
+        return Description(self.describe_glm(), test, SIGN_NOTE)

@@ -1,0 +1,1 @@
+"""Estimates that borrow from all the genes of a stratum."""

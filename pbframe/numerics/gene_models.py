@@ -1,0 +1,162 @@
+"""The NB models of a stratum's genes, and the pure tasks that work on a block of them."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.numerics import irls
+from pbframe.numerics.arrays import Counts, Flags, Floats, PerGene, dense_floats, for_genes, gene_blocks, join_blocks
+from pbframe.numerics.exposure import Exposure
+from pbframe.numerics.irls import Problem, Solution
+from pbframe.numerics.layout import Combinations, Design
+from pbframe.numerics.likelihood import Dispersion, Moments, moments, unit_deviances
+from pbframe.numerics.linear import Coefficients, Projector, combine, log_means, penalty, variances
+from pbframe.tasks import ordered_map
+
+PSEUDO_COUNT = 0.125  # for a sample of average exposure
+UNBOUNDED_VARIANCE_RATIO = (
+    100.0  # an estimate is infinite if its variance is this many times what one count would leave
+)
+
+
+@dataclass(frozen=True, eq=False)
+class GeneModels:
+    """One model for each gene, all on one design: log μ = offset + Xβ."""
+
+    design: Design
+    exposure: Exposure
+    counts: Counts  # samples x genes
+    dispersion: Floats  # each gene's α
+    level_precision: Floats  # for each gene, one over the variance of a random intercept; zero for fixed levels
+    coefficients: Coefficients
+
+    @classmethod
+    def unfitted(cls, design: Design, exposure: Exposure, counts: Counts) -> "GeneModels":
+        zeros, nothing = np.zeros(counts.shape[1]), np.empty((0, counts.shape[1]))
+        return cls(design, exposure, counts, zeros, zeros, Coefficients(nothing, nothing))
+
+    @property
+    def size(self) -> int:
+        """The number of genes."""
+        return self.counts.shape[1]
+
+    @property
+    def count_dispersion(self) -> Dispersion:
+        return Dispersion(self.dispersion, 1 / self.exposure.prior_weights)
+
+    def of(self, genes: slice | np.ndarray) -> "GeneModels":
+        return GeneModels(
+            design=self.design,
+            exposure=self.exposure.of_genes(genes),
+            counts=self.counts[:, genes],
+            dispersion=self.dispersion[genes],
+            level_precision=self.level_precision[genes],
+            coefficients=for_genes(self.coefficients, genes),
+        )
+
+    def blocks(self) -> list[slice]:
+        return gene_blocks(len(self.counts), self.size)
+
+    def map(self, task: Callable[["GeneModels"], PerGene], executor: Executor | None, label: str = "") -> PerGene:
+        """Run a task on each block of genes, and join what it returns."""
+        return join_blocks(ordered_map(task, _Blocks(self), executor, label))
+
+    def problem(self, design: Design | None = None) -> Problem:
+        """What the solver needs to fit these genes, on their own design or on another."""
+        no_score = np.zeros(((design or self.design).dense.shape[1], self.size))
+        return Problem(dense_floats(self.counts), self.count_dispersion, self.level_precision, no_score)
+
+    def log_mean(self) -> Floats:
+        return log_means(self.design, self.coefficients, self.exposure.offset)
+
+    def solution(self) -> Solution:
+        return Solution(self.log_mean(), self.coefficients, np.ones(self.size, dtype=bool))
+
+    def moments(self, log_mean: Floats) -> Moments:
+        return moments(log_mean, self.count_dispersion)
+
+    def projector(self, log_mean: Floats) -> Projector:
+        return Projector(self.design, self.moments(log_mean).weights, self.level_precision)
+
+
+class _Blocks:
+    """Cuts each block only when it is submitted."""
+
+    def __init__(self, models: GeneModels) -> None:
+        self._models, self._slices = models, models.blocks()
+
+    def __len__(self) -> int:
+        return len(self._slices)
+
+    def __iter__(self) -> Iterator[GeneModels]:
+        return map(self._models.of, self._slices)
+
+
+class Deviances(NamedTuple):
+    """How far the counts are from a fit."""
+
+    by_count: Floats  # samples x genes
+    total: Floats  # for each gene, with the penalty on random levels
+
+
+def deviances_of(problem: Problem, solution: Solution) -> Deviances:
+    by_count = unit_deviances(problem.counts, solution.log_mean, problem.dispersion)
+    return Deviances(by_count, by_count.sum(axis=0) + penalty(solution.coefficients, problem.level_precision))
+
+
+class GlmFit(NamedTuple):
+    """What is kept of each gene's fit."""
+
+    coefficients: Coefficients
+    converged: Flags
+    deviance: Floats
+
+
+def fit_block(models: GeneModels) -> GlmFit:
+    problem = models.problem()
+    solution = irls.fit(models.design, problem, models.exposure.offset)
+    return GlmFit(solution.coefficients, solution.converged, deviances_of(problem, solution).total)
+
+
+class GlmEstimates(NamedTuple):
+    """Linear combinations of the coefficients, as combinations x genes on the natural log scale."""
+
+    value: Floats
+    variance: Floats  # under the model as fitted, before any scale multiplies it
+    unbounded: Flags  # the maximum lies at infinity, as for a group of zeros, so the above come from pseudo-counts
+    value_at_fit: Floats  # where the solver stopped on the untouched counts
+
+
+def estimate_block(combinations: Combinations, models: GeneModels) -> GlmEstimates:
+    value_at_fit, variance = _value_and_variance(combinations, models)
+    unbounded = variance > UNBOUNDED_VARIANCE_RATIO * _variance_with_one_count(combinations, models)
+    value = value_at_fit.copy()
+    if len(affected := np.flatnonzero(unbounded.any(axis=0))):
+        finite_value, finite_variance = _value_and_variance(combinations, _with_pseudo_counts(models.of(affected)))
+        value[:, affected] = np.where(unbounded[:, affected], finite_value, value[:, affected])
+        variance[:, affected] = np.where(unbounded[:, affected], finite_variance, variance[:, affected])
+    return GlmEstimates(value, variance, unbounded, value_at_fit)
+
+
+def _value_and_variance(combinations: Combinations, models: GeneModels) -> tuple[Floats, Floats]:
+    information = models.projector(models.log_mean()).information
+    return combine(combinations, models.coefficients), variances(combinations, information)
+
+
+def _variance_with_one_count(combinations: Combinations, models: GeneModels) -> Floats:
+    """Roughly each estimate's variance if all the samples together had one count."""
+    precision = models.level_precision
+    level_variance = np.divide(1, precision, np.zeros(models.size), where=precision > 0)
+    from_design = len(models.counts) * combinations.least_squares_variances(models.design.sizes)
+    return np.outer(from_design, 1 + models.dispersion + level_variance)
+
+
+def _with_pseudo_counts(models: GeneModels) -> GeneModels:
+    """Refitted with a little added to the data, since a penalty on coefficients would depend on the coding."""
+    offset = models.exposure.offset
+    size = np.exp(offset - offset.max(axis=0))
+    padded = replace(models, counts=models.counts + PSEUDO_COUNT * size / size.mean(axis=0))
+    return replace(padded, coefficients=irls.fit(padded.design, padded.problem(), offset).coefficients)

@@ -1,0 +1,1 @@
+"""What else does the fit say? Coefficients and predictions."""

@@ -1,0 +1,124 @@
+"""Coefficients, and expected counts of hypothetical profiles."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from pbframe.design.offsets import LIBRARY_SIZE
+from pbframe.design.study import Study
+from pbframe.design.variables import SampleTable
+from pbframe.errors import PbframeError, listing, unknown
+from pbframe.fitting.columns import beside, frame_of, keyed, plain, stacked
+from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.io.tables.joins import read_lookup
+from pbframe.io.tables.opening import TableOptions
+from pbframe.methods.protocol import Estimates, Method
+from pbframe.numerics.arrays import Floats
+from pbframe.numerics.inference import critical_value
+from pbframe.numerics.layout import Combinations
+
+
+def _estimated(fit: StratumFit, raw: Combinations, estimator: Callable[[Method, Combinations], Estimates]) -> Estimates:
+    """For combinations of the model matrix's columns and the tested genes. The value is NaN where there is none."""
+    weights, estimable = fit.stratum.reduce(raw)
+    if fit.method is None:
+        nothing = np.full((raw.size, len(fit.tested)), np.nan)
+        return Estimates(nothing, nothing, np.ones(nothing.shape))
+    found = estimator(fit.method, weights)
+    known = np.outer(estimable, fit.method.converged)
+    return Estimates(np.where(known, found.value, np.nan), np.where(known, found.variance, np.nan), found.df)
+
+
+def coefficients(fit: StratumFit) -> pl.DataFrame:
+    names = fit.stratum.matrix.names
+    raw = fit.stratum.matrix.weighted_columns(np.eye(len(names)))
+    found = _estimated(fit, raw, lambda method, weights: method.estimates(weights, None))
+    gene, column = np.divmod(np.arange(found.value.size, dtype=np.uint32), len(names))
+    columns = {
+        "gene": fit.tested_names.gather(gene),
+        "coefficient": pl.Series(names).gather(column),
+        "estimate": found.value.T.ravel(),
+        "std_error": np.sqrt(found.variance).T.ravel(),
+    }
+    return keyed(fit.stratum, frame_of(columns))
+
+
+def predict(study: Study, fits: Sequence[StratumFit], profiles: Any, genes: Any) -> pl.DataFrame:
+    given = pl.DataFrame(profiles) if isinstance(profiles, dict | list) else profiles
+    frame = plain(read_lookup(given, "the profiles", TableOptions(), [], "profile").frame)
+    if missing := [name for name in study.settings.model.variables if name not in frame.columns]:
+        raise PbframeError(f"predict needs a value of {listing(missing)} in every profile. Add those columns.")
+    if not frame.height:
+        raise PbframeError("predict needs a frame with a row for each profile.")
+    table = SampleTable(frame.with_row_index(" row", 1), (" row",))
+    values = table.values(study.settings.model.variables)
+    codes, dense = study.resolver.rows(
+        [{name: column.item(row) for name, column in values.items()} for row in range(frame.height)]
+    )
+    keys = [key for key in study.table.stratum_keys if key in frame.columns]
+    matches = [
+        np.flatnonzero([all(row[key] == fit.stratum.key[key] for key in keys) for row in frame.iter_rows(named=True)])
+        for fit in fits
+    ]
+    if stray := sorted(set(range(frame.height)).difference(*map(set, matches))):
+        raise unknown(
+            "stratum", listing(frame[keys].row(stray[0])), (listing(fit.stratum.key.values()) for fit in fits)
+        )
+    wanted, parts = wanted_genes(fits[0].gene_names, genes), []
+    for fit, rows in zip(fits, matches, strict=True):
+        if len(rows):
+            raw = fit.stratum.basis.design._replace(codes=codes[rows], dense=dense[rows]).rows()
+            offset = _offset(study, fit, replace(table, frame=table.frame[rows]))
+            parts.append(_expected(fit, raw, offset, frame[rows].drop(*keys, "offset", strict=False), wanted))
+    return stacked(parts)
+
+
+def wanted_genes(names: pl.Series, genes: Any) -> np.ndarray:
+    if genes is None:
+        return np.ones(len(names), dtype=bool)
+    asked = [genes] if isinstance(genes, str) else list(genes)
+    if strange := set(asked).difference(names):
+        raise unknown("gene", strange.pop(), names)
+    return names.is_in(asked).to_numpy()
+
+
+def _offset(study: Study, fit: StratumFit, profiles: SampleTable) -> Floats:
+    """The profiles' own exposure where they give one, and otherwise that of the stratum's typical sample."""
+    given = set(profiles.frame.columns)
+    if study.offset and given.issuperset(study.offset.expression.columns):
+        offset = study.offset.evaluate(profiles.values(study.offset.expression.columns))
+    elif "offset" in given:
+        offset = profiles.values(["offset"])["offset"]
+    elif LIBRARY_SIZE in given and study.offset is None:
+        offset = profiles.frame[LIBRARY_SIZE].cast(pl.Float64, strict=False).log().to_numpy()
+    elif ignored := given.intersection([LIBRARY_SIZE, *(study.offset.expression.columns if study.offset else ())]):
+        raise PbframeError(
+            f"{listing(ignored)} is not enough to compute the offset {study.settings.offset}. "
+            "Add its columns, or `offset`."
+        )
+    else:
+        return np.full(profiles.frame.height, fit.depths.offset.mean())
+    if offset.dtype == object or not (np.abs(offset) < 100).all():
+        raise PbframeError("A profile's offset must be a finite natural log, and its library_size a positive number.")
+    return offset.astype(float)
+
+
+def _expected(
+    fit: StratumFit, raw: Combinations, offset: Floats, profiles: pl.DataFrame, wanted: np.ndarray
+) -> pl.DataFrame:
+    value, variance, df = _estimated(fit, raw, lambda method, rows: method.log_expected_counts(rows, None))
+    margin = np.sqrt(variance) * critical_value(df)
+    genes = np.flatnonzero(wanted)
+    logs = np.full((3, len(offset), len(wanted)), np.nan)
+    logs[:, :, fit.tested] = np.stack([value, value - margin, value + margin]) + offset[:, None]
+    with np.errstate(over="ignore"):
+        numbers = dict(
+            zip(("expected_count", "conf_low", "conf_high"), np.exp(logs[:, :, genes]).reshape(3, -1), strict=True)
+        )
+    rows = np.repeat(np.arange(len(offset)), len(genes))
+    own = frame_of({"offset": offset[rows], "gene": fit.gene_names.gather(np.tile(genes, len(offset))), **numbers})
+    joined = beside(own, profiles[rows] if profiles.width else pl.DataFrame())
+    return keyed(fit.stratum, joined[[*joined.columns[own.width :], *own.columns]])

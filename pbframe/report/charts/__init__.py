@@ -1,0 +1,1 @@
+"""Charts, each from plain frames."""

@@ -1,0 +1,81 @@
+"""Charts of one stratum's residuals: a frame of `sample`, `outlier`, `gene`, `fitted` and `residual`."""
+
+import altair as alt
+import numpy as np
+import polars as pl
+from scipy.special import ndtri
+
+from pbframe.errors import counted
+from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.style import BLUE, HEIGHT, INK, VERMILION, WIDTH, colours, guide, tooltips
+from pbframe.report.charts.thinning import Budget
+
+AXIS = "Standardised quantile residual"
+MOST_SAMPLES, QUANTILES = 24, 150
+BOX = {"low": 0.025, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "high": 0.975}
+
+
+def _basis(residuals: pl.DataFrame) -> str:
+    return f"From {counted(residuals['gene'].n_unique(), 'gene')} across the range of abundance."
+
+
+def by_sample(residuals: pl.DataFrame) -> Figure:
+    boxes = residuals.group_by("sample", "outlier", maintain_order=True).agg(
+        **{name: pl.col("residual").quantile(share, "linear") for name, share in BOX.items()}
+    )
+    notes = ["Boxes hold half of the residuals, and lines 95%, which should reach about ±2.", _basis(residuals)]
+    if boxes.height > MOST_SAMPLES:
+        notes.append(f"Of {boxes.height:,} samples, {MOST_SAMPLES} are drawn: outliers first, then the widest.")
+    boxes = boxes.sort("outlier", pl.col("high") - pl.col("low"), descending=True, maintain_order=True)
+    kind = pl.when("outlier").then(pl.lit("outlier")).otherwise(pl.lit("typical"))
+    data = boxes.head(MOST_SAMPLES).with_columns(kind=kind)
+    return Figure("Residuals by sample", Template(_box_chart), data, notes)
+
+
+def _box_chart() -> Chart:
+    base = alt.Chart().encode(
+        y=alt.Y("sample:N", title=None, sort=None, axis=alt.Axis(labelLimit=110)),
+        tooltip=tooltips("sample", **dict.fromkeys(BOX, ".2f")),
+    )
+    coloured = base.encode(color=colours("kind", {"typical": BLUE, "outlier": VERMILION}))
+    return alt.layer(
+        coloured.mark_rule().encode(x=alt.X("low:Q", title=AXIS), x2="high:Q"),
+        coloured.mark_bar(size=8).encode(x="lower_quartile:Q", x2="upper_quartile:Q"),
+        base.mark_tick(color="white", size=8, thickness=2, opacity=1).encode(x="median:Q"),
+        guide(x=alt.datum(0)),
+    ).properties(width=WIDTH - 30, height=HEIGHT)
+
+
+def against_normal(residuals: pl.DataFrame) -> Figure:
+    ordered = np.sort(residuals["residual"].to_numpy())
+    normal = ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+    # Even steps along the axis keep both tails whole.
+    chosen = np.unique(np.searchsorted(normal, np.linspace(normal[0], normal[-1], QUANTILES)))
+    data = pl.DataFrame({"normal": normal[chosen], "residual": ordered[chosen]})
+    notes = ["Under a good model the points follow the line.", _basis(residuals)]
+    return Figure("Residuals against the normal distribution", Template(_quantile_chart), data, notes)
+
+
+def _quantile_chart() -> Chart:
+    base = alt.Chart().encode(x=alt.X("normal:Q", title="Normal quantile"))
+    points = base.mark_circle(color=BLUE, size=20).encode(
+        y=alt.Y("residual:Q", title=AXIS), tooltip=tooltips(normal=".2f", residual=".2f")
+    )
+    return alt.layer(points, base.mark_line(color=INK, strokeDash=[4, 3], strokeWidth=1).encode(y="normal:Q"))
+
+
+def against_fitted(residuals: pl.DataFrame, budget: Budget) -> Figure:
+    points = residuals.select("sample", "gene", "fitted", x=pl.col("fitted").log1p(), y="residual")
+    points, notes = budget.thin(points, "residuals")
+    return Figure("Residuals against fitted counts", Template(_fitted_chart), points, [_basis(residuals), *notes])
+
+
+def _fitted_chart() -> Chart:
+    ticks = alt.Axis(values=[0, *(10**power for power in range(1, 10))], format=",d")
+    points = alt.Chart().mark_circle(color=BLUE, size=10, opacity=0.4)
+    points = points.encode(
+        x=alt.X("fitted:Q", title="Fitted count", scale=alt.Scale(type="symlog", nice=False), axis=ticks),
+        y=alt.Y("y:Q", title=AXIS),
+        tooltip=tooltips("sample", "gene", fitted=",.1f"),
+    )
+    return alt.layer(points, guide(y=alt.datum(0)))

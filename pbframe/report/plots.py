@@ -1,0 +1,151 @@
+"""`fit.plot`: choose strata and contrasts, and hand their frames to the charts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pbframe.design.settings import FDR
+from pbframe.errors import PbframeError
+from pbframe.report.arguments import check_components, known, listed, rate, stratum_name
+from pbframe.report.charts import gene_charts, overview_charts, residual_charts
+from pbframe.report.charts.figure import Chart, Figure, side_by_side
+from pbframe.report.charts.gene_charts import Labels
+from pbframe.report.charts.thinning import Budget
+from pbframe.report.panels import facets
+from pbframe.report.public_tables import FitTables
+from pbframe.report.views import LABELS, ContrastView, FitView, StratumView, heatmap, named_summary
+
+
+class Plots:
+    """Each method returns an Altair chart. `stratum` and `contrast` take one name or a list."""
+
+    def __init__(self, fit: FitTables) -> None:
+        self._fit, self._whole = fit, FitView(fit)
+        self._views = self._whole.strata
+
+    def volcano(self, stratum: Any = None, contrast: Any = None, *, label: Labels = LABELS, fdr: float = FDR) -> Chart:
+        """Evidence against fold change. `label` is how many top discoveries to name, or a list of genes."""
+        labels, fdr = self._labels(label), rate(fdr)
+        return self._by_contrast(
+            stratum, contrast, lambda view, budget: [gene_charts.volcano(view.results, fdr, labels, budget)]
+        )
+
+    def ma(
+        self,
+        stratum: Any = None,
+        contrast: Any = None,
+        *,
+        label: Labels = 5,
+        fdr: float = FDR,
+        shrunk: bool = False,
+    ) -> Chart:
+        """Fold change against abundance."""
+        labels, fdr = self._labels(label), rate(fdr)
+        return self._by_contrast(
+            stratum, contrast, lambda view, budget: [gene_charts.ma(view.results, fdr, labels, budget, shrunk)]
+        )
+
+    def p_values(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """The histogram of p-values."""
+        return self._by_contrast(stratum, contrast, lambda view, _: [view.p_values()])
+
+    def dispersion(self, stratum: Any = None) -> Chart:
+        """Each gene's own and final NB dispersion, and their trend, against abundance."""
+        return facets(self._strata(stratum), stratum is not None, lambda view, budget: [view.dispersion(budget)])
+
+    def pca(self, stratum: Any = None, *, color: str | None = None, components: Sequence[int] = (1, 2)) -> Chart:
+        """The samples on two principal components, coloured by a column of `fit.samples`."""
+        check_components(components, self._fit.components["component"].n_unique())
+        colour = self._whole.sample_colour(color)
+        return facets(
+            self._strata(stratum), stratum is not None, lambda view, _: [view.pca(colour, components)], tested=False
+        )
+
+    def residuals(self, stratum: Any = None, *, kind: str = "sample") -> Chart:
+        """Quantile residuals by `sample`, against the normal distribution (`qq`), or against `fitted` counts."""
+        kinds: dict[str, Callable[[StratumView, Budget], list[Figure]]] = {
+            "sample": lambda view, _: [residual_charts.by_sample(view.residuals)],
+            "qq": lambda view, _: [residual_charts.against_normal(view.residuals)],
+            "fitted": lambda view, budget: [residual_charts.against_fitted(view.residuals, budget)],
+        }
+        return facets(self._strata(stratum), stratum is not None, kinds[known("kind", [kind], list(kinds))[0]])
+
+    def balance(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """The samples of each compared group, by the levels of the formula's other factors."""
+        return self._by_contrast(stratum, contrast, lambda view, _: [view.balance()], tested=False)
+
+    def overlap(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """Each numeric covariate in each compared group."""
+        if self._fit.check.overlap.is_empty():
+            raise PbframeError(
+                "No contrast compares groups adjusted for a numeric covariate, so there is no overlap to draw. "
+                "fit.plot.balance() draws the factors."
+            )
+        return self._by_contrast(stratum, contrast, lambda view, _: view.overlap())
+
+    def gene(self, gene: Any, stratum: Any = None, contrast: Any = None, *, x: str | None = None) -> Chart:
+        """Genes by sample, across the contrast's groups or the column `x`. Lines join the samples of a unit."""
+        genes, views = self._genes(gene), self._contrasts(stratum, contrast)
+        notes = []
+        if contrast is None and len(labels := dict.fromkeys(view.label for view in views)) > 1:
+            strongest = _strongest_contrast(views, genes)
+            views = [view for view in views if view.label == strongest]
+            notes.append(f"Of {len(labels):,} contrasts, this has the smallest p-value. Choose another with contrast=.")
+        return facets(
+            views, stratum is not None, lambda view, _: [view.gene(one, x) for one in genes], tested=False, notes=notes
+        )
+
+    def hits(self, stratum: Any = None, contrast: Any = None) -> Chart:
+        """The number of discoveries in each stratum and contrast."""
+        return side_by_side([overview_charts.hits(named_summary(self._contrasts(stratum, contrast)), FDR)])
+
+    def fold_changes(self, genes: Any = None, stratum: Any = None, contrast: Any = None) -> Chart:
+        """Genes, by default the strongest, across strata and contrasts."""
+        figure = heatmap(self._contrasts(stratum, contrast), None if genes is None else self._genes(genes))
+        if figure is None:
+            raise PbframeError("Joint tests and untested contrasts have no fold change. Use fit.plot.hits().")
+        return side_by_side([figure])
+
+    def __repr__(self) -> str:
+        return f"Plots: {', '.join(name for name in vars(Plots) if not name.startswith('_'))}"
+
+    def _strata(self, asked: Any) -> list[StratumView]:
+        if asked is None:
+            return self._views
+        keys = self._fit.stratum_keys
+        if not keys:
+            raise PbframeError(f"This fit has no strata, so stratum={asked!r} chooses nothing. Leave it out.")
+        wanted = asked if isinstance(asked, list) else [asked]
+        if any(isinstance(one, Mapping) and set(one) != set(keys) for one in wanted):
+            raise PbframeError(f"A stratum given as a dict needs exactly the keys {', '.join(keys)}.")
+        names = [stratum_name(tuple(one[key] for key in keys) if isinstance(one, Mapping) else one) for one in wanted]
+        views = {view.name: view for view in self._views}
+        return [views[name] for name in known("stratum", names, list(views))]
+
+    def _contrasts(self, stratum: Any, asked: Any) -> list[ContrastView]:
+        labels = [view.label for view in self._views[0].contrasts]
+        wanted = labels if asked is None else [getattr(one, "label", one) for one in listed(asked)]
+        chosen = known("contrast", wanted, labels)
+        by_label = [{contrast.label: contrast for contrast in view.contrasts} for view in self._strata(stratum)]
+        return [contrasts[label] for contrasts in by_label for label in chosen]
+
+    def _by_contrast(
+        self, stratum: Any, contrast: Any, draw: Callable[[ContrastView, Budget], list[Figure]], tested: bool = True
+    ) -> Chart:
+        named = (stratum is not None or len(self._views) == 1) and (
+            contrast is not None or len(self._views[0].contrasts) == 1
+        )
+        return facets(self._contrasts(stratum, contrast), named, draw, tested)
+
+    def _genes(self, asked: Any) -> list[str]:
+        return known("gene", listed(asked), self._whole.gene_names)
+
+    def _labels(self, label: Any) -> Labels:
+        if isinstance(label, int | np.integer):
+            return int(label)
+        return self._genes(label) if label is not None and listed(label) else 0
+
+
+def _strongest_contrast(views: Sequence[ContrastView], genes: Sequence[str]) -> str:
+    return min(views, key=lambda view: min(view.rows_for(genes)["p_value"].fill_null(2))).label
