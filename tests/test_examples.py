@@ -1,6 +1,8 @@
 import runpy
+import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -31,7 +33,48 @@ def test_a_spec_finds_what_was_simulated(path):
     rows, changed = TRUTH[path.stem]
     found = set(pb.run(path).results.filter(pl.col("p_adj") < 0.05, **rows)["gene"])
     assert len(found & changed) >= 0.85 * len(changed)
-    assert len(found - changed) <= 1 + 0.2 * len(found)
+    assert len(found - changed) <= 1 + 0.1 * len(found)  # one data set; the rate itself is tested below
+
+
+@pytest.fixture(scope="module")
+def replicates(tmp_path_factory):
+    """Copies of the specs and the pipeline, each beside data simulated from another seed."""
+    script = runpy.run_path(str(ROOT / "examples" / "make_data.py"))
+    roots = [tmp_path_factory.mktemp("replicate") for _ in range(25)]
+    for seed, root in enumerate(roots):
+        shutil.copytree(ROOT / "specs", root / "specs")
+        (data := root / "examples" / "data").mkdir(parents=True)
+        shutil.copy(ROOT / "examples" / "pipeline.py", root / "examples")
+        for number, name in enumerate(["pbmc", "cohort", "trial", "factorial", "screen"]):
+            script[name](np.random.default_rng([seed, number, 1]), data)
+        script["annotation"](data)
+    return roots
+
+
+def false_share(results, changed):
+    found = set(results.filter(pl.col("p_adj") < 0.05)["gene"])
+    return len(found - changed) / max(len(found), 1)
+
+
+@pytest.mark.parametrize("name", TRUTH)
+def test_a_spec_holds_its_false_discovery_rate(replicates, name):
+    """One data set gives too few discoveries to tell 5% from 15%. These means have standard errors of 0.6% to 1%."""
+    rows, changed = TRUTH[name]
+    tables = [pb.run(root / "specs" / f"{name}.toml").results for root in replicates]
+    if name == "screen":  # every target, since each changes only the gene that it is named after
+        parts = [part for table in tables for part in table.partition_by("contrast")]
+        shares = [false_share(part, {part["contrast"][0].split()[1]}) for part in parts]
+    else:
+        shares = [false_share(table.filter(**rows) if rows else table, changed) for table in tables]
+    # Where more genes rise than fall, TMM's bias takes the long-run rate to about 6%.
+    assert 0.02 < np.mean(shares) < 0.075
+
+
+def test_the_pipeline_holds_its_false_discovery_rate(replicates):
+    tables = [runpy.run_path(str(root / "examples" / "pipeline.py"))["differing"] for root in replicates]
+    # 6.2% in the long run. With only 16 discoveries in a data set, this mean has a standard error of 1.2%.
+    assert np.mean([false_share(table, genes(41, 55)) for table in tables]) < 0.09
+    assert np.mean([len(set(table["gene"]) & genes(41, 55)) for table in tables]) > 14
 
 
 def test_the_main_job_has_no_notices():

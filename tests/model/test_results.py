@@ -72,12 +72,39 @@ def test_effects_are_found_and_intervals_cover_and_agree_with_p_values(test):
     found = results(counts, sample_table(16), test=test).with_columns(truth=truth).drop_nulls("p_value")
     called = found.filter(pl.col("p_adj") < 0.05)
     assert called.height > 50
-    assert (called["truth"] == 0).mean() < 0.15
+    assert (called["truth"] == 0).mean() < 0.15  # one small study; the rate itself is tested below
     assert found.select(pl.col("truth").is_between("conf_low", "conf_high").mean()).item() > 0.92
     assert ((found["conf_low"] * found["conf_high"] > 0) == (found["p_value"] < 0.05)).all()
     assert (found["statistic"] * found["log2_fc"] >= 0).all()
     errors = found.select((pl.col("log2_fc", "log2_fc_shrunk") - pl.col("truth")).pow(2).mean()).row(0)
     assert errors[1] < 0.6 * errors[0]
+
+
+def false_share(found):
+    """The false discovery proportion at 5%, which is zero where nothing is called."""
+    return (found.filter(pl.col("p_adj") < 0.05)["truth"] == 0).mean() or 0.0
+
+
+# lrt and wald take an estimated dispersion as known, so they reach their level only with many samples.
+@pytest.mark.parametrize(
+    ("test", "n"), [*((test, n) for test in ("robust_ql", "ql", "voom") for n in (8, 16)), ("lrt", 60), ("wald", 60)]
+)
+def test_the_false_discovery_rate_is_near_its_level(test, n):
+    studies = (with_effects(n, 2000, seed) for seed in range(15))
+    shares = [
+        false_share(results(counts, sample_table(n), test=test).with_columns(truth=truth)) for counts, truth in studies
+    ]
+    # A tenth of the genes change, so an exact test has 4.5%. The mean's standard error is 0.4%.
+    assert 0.03 < np.mean(shares) < 0.065
+
+
+@pytest.mark.parametrize("test", ["lrt", "wald"])
+def test_the_asymptotic_tests_are_only_mildly_liberal_at_eight_against_eight(test):
+    studies = (with_effects(16, 2000, seed) for seed in range(15))
+    shares = [
+        false_share(results(counts, sample_table(16), test=test).with_columns(truth=truth)) for counts, truth in studies
+    ]
+    assert np.mean(shares) < 0.09  # 7.5% in the long run
 
 
 def test_adjusted_p_values_equal_scipy_within_and_across_strata():
@@ -217,6 +244,23 @@ def test_a_screen_finds_a_knockdown_in_three_samples():
     assert found["contrast"].n_unique() == 30
     assert (found["p_adj"][:10] < 0.05).sum() >= 9
     assert (found["p_adj"][10:] < 0.05).sum() <= 5
+
+
+@pytest.mark.parametrize("test", ["robust_ql", "ql"])
+def test_a_screen_holds_the_false_discovery_rate_of_its_contrasts(test):
+    targets, genes = 100, 1000
+    level = np.append(np.zeros(30, int), np.repeat(np.arange(1, targets + 1), 3))
+    spec = pb.DesignSpec("~ batch + target", contrast=pb.versus("target", reference="t000"), test=test)
+    shares = []
+    for seed in range(3):
+        rng = np.random.default_rng([seed, 1])
+        truth = rng.choice([-1.5, 0, 1.5], (targets, genes), p=[0.02, 0.96, 0.02])
+        samples = sample_table(330, target=[f"t{i:03}" for i in level], batch=rng.choice(list("abc"), 330))
+        bulk = simulated_bulk(samples, genes, seed, np.vstack([np.zeros(genes), truth])[level])
+        found = spec.fit(bulk).results.with_columns(truth=truth.ravel())
+        assert (found.filter(pl.col("truth") != 0)["p_adj"] < 0.05).mean() > 0.85
+        shares += [false_share(part) for part in found.partition_by("contrast")]
+    assert 0.03 < np.mean(shares) < 0.065
 
 
 @pytest.mark.parametrize("test", ["robust_ql", "ql"])
