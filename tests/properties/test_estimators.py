@@ -116,6 +116,7 @@ def test_the_negative_binomial_tends_to_poisson(study, formula, test):
 
 @given(studies(), FORMULAS, TESTS)
 def test_shrunk_values_lie_between_raw_and_prior_and_adjustment_keeps_order(study, formula, test):
+    """Only the bounds. test_shrinkage.py checks that what lies between them is a better estimate."""
     fit = fitted(*study, formula, test=test)
     genes, results = fit.genes.drop_nulls("dispersion"), fit.results.drop_nulls("p_value").sort("p_value")
     assert (
