@@ -1,14 +1,19 @@
-"""Formulas, offsets and contrast text: bad input raises only PbframeError, runs nothing and takes no memory."""
+"""Formulas, offsets and contrast text: sound input means what it says.
 
+Bad input raises only PbframeError, runs nothing and takes no memory.
+"""
+
+import operator
 import os
 import tracemalloc
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
-from design.helpers import bulk_of, check, crossed_table, refusal
-from hypothesis import given, settings
+from design.helpers import bulk_of, check, crossed_table, estimates, fixed_fit, refusal
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from simulate import TREATED, simulated_bulk
 
 import pbframe as pb
@@ -62,10 +67,17 @@ CONTRASTS = st.recursive(
 )
 
 
+def refusable(sound):
+    """Drawn text may be refused. The `sound` examples may not, so that the checks are sure to run."""
+    return nullcontext() if sound else suppress(pb.PbframeError)
+
+
 @MANY
-@given(damaged(EXPRESSIONS) | st.text())
-def test_any_formula_gives_a_finite_matrix_or_a_refusal(text):
-    with suppress(pb.PbframeError):
+@given(damaged(EXPRESSIONS) | st.text(), st.just(False))
+@example("bs(age, df=4)", True)
+@example("C(batch, contr.sum) * poly(rin, 2)", True)
+def test_any_formula_gives_a_finite_matrix_or_a_refusal(text, sound):
+    with refusable(sound):
         report = check(f"~ condition + {text}", BULK)
         assert "can be tested" in str(report)
         assert report.matrix.height == 24
@@ -73,17 +85,110 @@ def test_any_formula_gives_a_finite_matrix_or_a_refusal(text):
 
 
 @MANY
-@given(damaged(EXPRESSIONS) | st.text())
-def test_any_offset_is_accepted_or_refused(text):
-    with suppress(pb.PbframeError):
+@given(damaged(EXPRESSIONS) | st.text(), st.just(False))
+@example("log(age)", True)
+def test_any_offset_is_accepted_or_refused(text, sound):
+    with refusable(sound):
         assert check("~ condition", BULK, offset=text).contrasts.height == 1
 
 
 @MANY
-@given(damaged(CONTRASTS) | st.text())
-def test_any_contrast_text_is_answered_or_refused(text):
-    with suppress(pb.PbframeError):
+@given(damaged(CONTRASTS) | st.text(), st.just(False))
+@example("term('batch')", True)
+@example("[versus('batch', 'b1', 'b0'), cond(age=50) - cond(age=30)]", True)
+def test_any_contrast_text_is_answered_or_refused(text, sound):
+    with refusable(sound):
         assert "can be tested" in str(check("~ batch + scale(age)", BULK, text))
+
+
+# Sound text is drawn together with its value, which numpy works out.
+AGE, RIN, BATCH, SEX = (BULK.samples[name].to_numpy() for name in ("age", "rin", "batch", "sex"))
+OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+
+
+def applied(forms, operands):
+    return st.builds(lambda form, x: (form.format(x[0]), forms[form](x[1])), st.sampled_from(list(forms)), operands)
+
+
+def combined(signs, operands):
+    def combine(left, sign, space, right):
+        return f"({left[0]}{space}{sign}{space}{right[0]})", OPERATORS[sign](left[1], right[1])
+
+    return st.builds(combine, operands, st.sampled_from(signs), st.sampled_from(["", " "]), operands)
+
+
+# Each takes positive numbers to positive numbers, so that any nesting of them is finite.
+POSITIVE_FORMS = {
+    "sqrt({})": np.sqrt,
+    "np.log1p({})": np.log1p,
+    "log2({} + 2)": lambda x: np.log2(x + 2),
+    "exp(sin({}))": lambda x: np.exp(np.sin(x)),
+    "abs(-{} - 1)": lambda x: x + 1,
+    "(2 + 3 * {} ** 0.5)": lambda x: 2 + 3 * x**0.5,
+    "({} + (batch == 'b1'))": lambda x: x + (BATCH == "b1"),
+    '({} * 2 ** (sex != "F"))': lambda x: x * 2 ** (SEX != "F"),
+    "({} + (age < 45) + age // 7 % 3)": lambda x: x + (AGE < 45) + AGE // 7 % 3,
+}
+POSITIVE = st.recursive(
+    st.sampled_from([("age", AGE), ("rin", RIN), ("`age`", AGE), ("Q('rin')", RIN)]),
+    lambda inner: applied(POSITIVE_FORMS, inner) | combined("+*/", inner),
+    max_leaves=3,
+).filter(lambda drawn: np.ptp(np.log(drawn[1])) > 0.01)
+LOG_FORMS = {
+    "log({})": np.log,
+    "log10({}) - 1.5": lambda x: np.log10(x) - 1.5,
+    "center(log({}))": lambda x: np.log(x) - np.log(x).mean(),
+    "scale({})": lambda x: (x - x.mean()) / x.std(ddof=1),
+}
+TERM_FORMS = {
+    "I({})": lambda x: x,
+    "log({})": np.log,
+    "center({})": lambda x: x - x.mean(),
+    "scale({}, center=False, ddof=0)": lambda x: x / np.sqrt(np.mean(x**2)),
+    "scale({})": LOG_FORMS["scale({})"],
+    "sqrt({}):log(rin + 1)": lambda x: np.sqrt(x) * np.log(RIN + 1),
+}
+# Weights on the columns of ~ batch + age: the intercept, b1, b2 and age.
+WEIGHTS = {
+    "versus('batch', 'b1', 'b0')": [0, 1, 0, 0],
+    'pb.versus("batch", "b1", "b2", age=40)': [0, 1, -1, 0],
+    "versus('batch', ['b1', 'b2'], 'b0')": [0, 0.5, 0.5, 0],
+    "(cond(age=50) - cond(age=30.5))": [0, 0, 0, 19.5],
+    "cond({'batch': 'b2'}, age=[30, 50])": [1, 0, 1, 40],
+    "coef('age')": [0, 0, 0, 1],
+    "coef([0, 2, -1, 0.5])": [0, 2, -1, 0.5],
+}
+MULTIPLES = {"-{}": operator.neg, "2.5 * {}": lambda x: 2.5 * x, "{} * -3": lambda x: -3 * x, "{} / 4": lambda x: x / 4}
+SOUND_CONTRASTS = st.recursive(
+    st.sampled_from([(text, np.array(weights)) for text, weights in WEIGHTS.items()]),
+    lambda inner: applied(MULTIPLES, inner) | combined("+-", inner),
+    max_leaves=4,
+).filter(lambda drawn: np.abs(drawn[1]).max() > 1e-6)
+SEVERAL = settings(max_examples=3 * settings().max_examples)
+
+
+@SEVERAL
+@given(applied(TERM_FORMS, POSITIVE))
+def test_a_sound_formula_gives_the_column_that_it_describes(drawn):
+    text, column = drawn
+    expected = np.column_stack([np.ones(24), np.arange(24) % 2, column])
+    assert_allclose(check(f"~ condition + {text}", BULK).matrix.to_numpy(), expected, rtol=1e-9, atol=1e-9)
+
+
+@SEVERAL
+@given(applied(LOG_FORMS, POSITIVE))
+def test_a_sound_offset_has_the_value_that_it_describes(drawn):
+    text, offset = drawn
+    assert_allclose(fixed_fit("~ condition", BULK, offset=text).samples["offset"], offset, atol=1e-9)
+
+
+@SEVERAL
+@given(SOUND_CONTRASTS)
+def test_sound_contrast_text_estimates_the_combination_that_it_describes(drawn):
+    text, weights = drawn
+    fit = fixed_fit("~ batch + age", BULK, text)
+    coefficients = fit.coefficients["estimate"].to_numpy().reshape(-1, 4)
+    assert_allclose(estimates(fit.results)[:, 0], coefficients @ weights, rtol=1e-7, atol=1e-9)
 
 
 CODE = "__import__('os').environ.setdefault('PBFRAME_RAN', '1')"

@@ -65,6 +65,46 @@ def test_malformed_tables_raise_only_pbframe_errors(folder, counts, samples):
         assert_coherent(cells.pseudobulk(cells.metadata.collect_schema().names()[0], min_cells=1))
 
 
+@settings(max_examples=4 * settings().max_examples)
+@given(
+    st.lists(st.lists(st.integers(0, 10**6), min_size=3, max_size=3), min_size=2, max_size=4).map(np.array),
+    st.sampled_from(["genes in rows", "list of files", "samples in rows", "long", "long cells", "wide cells"]),
+    st.sampled_from(",\t; "),
+    st.sampled_from(["\n", "\r\n"]),
+    st.data(),
+)
+def test_sound_tables_of_every_shape_are_read_with_their_values(folder, counts, shape, separator, newline, data):
+    """The counterpart of the test above, which a reader that refused everything would pass."""
+
+    def write(name, header, rows):
+        lines = [separator.join(map(str, row)) + newline for row in [header, *data.draw(st.permutations(rows))]]
+        (folder / name).write_bytes("".join(lines).encode())
+        return folder / name
+
+    genes, names, key = ["A", "B", "é"], [f"s{i}" for i in range(len(counts))], "cell" if "cells" in shape else "sample"
+    counts[:, 0] += 1  # no sample is empty
+    entries = [(name, gene, counts[i, j]) for i, name in enumerate(names) for j, gene in enumerate(genes)]
+    if shape.startswith("long"):
+        path = write("sound.txt", [key, "gene", "count"], entries)
+    elif shape in ("genes in rows", "list of files"):
+        path = write("sound.txt", ["gene", *names], [[gene, *counts[:, j]] for j, gene in enumerate(genes)])
+    else:
+        path = write("sound.txt", [key, *genes], [[name, *counts[i]] for i, name in enumerate(names)])
+    table = write("sound_samples.txt", [key, "x"], [[name, f"of_{name}"] for name in names])
+
+    if key == "cell":
+        bulk = pb.scan_cells(path, table).pseudobulk("x", min_cells=1)
+    else:
+        bulk = pb.read_pseudobulk([path] if shape == "list of files" else path, table)
+    sums = bulk.sums()
+    found = {
+        (label, gene): sums.counts[i, j]
+        for i, label in enumerate(bulk.samples["x"])
+        for j, gene in enumerate(sums.genes["gene"])
+    }
+    assert found == {(f"of_{name}", gene): count for name, gene, count in entries}
+
+
 @given(st.binary(max_size=60), st.sampled_from(["csv", "tsv.gz", "xlsx", "parquet", "h5ad", "h5", "mtx", "zarr.zip"]))
 def test_noise_is_refused(folder, content, suffix):
     (path := folder / f"noise.{suffix}").write_bytes(b"\xff" + content)
@@ -125,6 +165,10 @@ def compressed(folder):
         chunks = [array.id.get_chunk_info(0) for array in file["X"].values()]
     positions = [at for chunk in chunks for at in range(chunk.byte_offset, chunk.byte_offset + chunk.size)]
     return (folder / "sound.h5ad").read_bytes(), counts.sum(axis=0), positions
+
+
+def test_undamaged_chunks_give_their_sums(folder, compressed):
+    assert np.array_equal(pb.scan_cells(folder / "sound.h5ad").pseudobulk("donor").sums().counts[0], compressed[1])
 
 
 @given(st.data())
