@@ -80,7 +80,7 @@ class Cells:
     def pseudobulk(
         self, sample: Keys, by: Keys = None, min_cells: int = 10, agg: Mapping[str, pl.Expr] | None = None
     ) -> Pseudobulk:
-        """Aggregation one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
+        """Plan one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
 
         Every column that is constant within profiles travels with them. `agg` summarises others.
         """

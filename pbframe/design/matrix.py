@@ -127,7 +127,7 @@ class ModelMatrix:
         return np.where(np.abs(inverse) < 1e-12, 0, inverse)
 
     def weighted_columns(self, weights: Floats) -> Combinations:
-        """Rows of weights on the model matrix's columns, as weights on codes and dense columns."""
+        """Rows of weights on the model matrix's columns, as weights on absorbed levels and dense columns."""
         absorbed = np.repeat(
             [self._is_absorbed(block) for block in self.blocks], [block.width for block in self.blocks]
         )

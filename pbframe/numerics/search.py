@@ -84,5 +84,5 @@ def _step(slope: Floats, curvature: Floats, at_bound: Flags) -> Floats:
         limit = 0.95 * np.sqrt(diagonal[0] * diagonal[1])
         cross = np.clip(curvature[0, 1], -limit, limit) * ~at_bound.any(axis=0)
         step = (slope * diagonal[::-1] - cross * slope[::-1]) / (diagonal[0] * diagonal[1] - cross**2)
-    # Exact for a chi-square likelihood of a log variance, where Newton's diagonal step falls short or overshoots.
+    # Exact for a chi-square likelihood of a log variance, where Newton's own step falls short or overshoots.
     return np.clip(-np.log1p(-np.minimum(step, 0.75)), -LONGEST_STEP, LONGEST_STEP)

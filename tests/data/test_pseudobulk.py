@@ -91,9 +91,10 @@ def test_format_version_1_still_opens():
     assert bulk.varying == {"cell": ["d1 / B", "d2 / B"]}
     assert bulk.dropped.rows() == [("d2", "T", 1, "fewer than 2 cells")]
     assert bulk.notices == ("Left out 1 profile of fewer than 2 cells: d2 / T.",)
+    assert bulk.small_profiles["donor", "type"].rows() == [("d2", "T")]
 
 
-@pytest.mark.parametrize(("change", "message"), [({"version": 2}, "Upgrade"), ({"sample_keys": ["x"]}, "damaged")])
+@pytest.mark.parametrize(("change", "message"), [({"version": 99}, "Upgrade"), ({"sample_keys": ["x"]}, "damaged")])
 def test_a_newer_or_damaged_file_is_refused(tmp_path, change, message):
     old, key = STORED / "pseudobulk_v1.parquet", "pbframe.pseudobulk"
     header = json.loads(pl.read_parquet_metadata(old)[key]) | change

@@ -38,7 +38,9 @@ def test_studies_of_samples(shared):
         bulk = pb.read_pseudobulk(folder / "counts.tsv.gz", folder / "samples.tsv")
         counts = pd.read_csv(folder / "counts.tsv.gz", sep="\t", index_col=0, na_filter=False)
         samples = pd.read_csv(folder / "samples.tsv", sep="\t").sort_values("sample")
-        assert bulk.samples.equals(pl.from_pandas(samples)) and not bulk.notices
+        assert bulk.samples.equals(pl.from_pandas(samples))
+        mixed_ids = ("Column 'library' of samples.tsv is text, because 'S1' is no number.",)
+        assert bulk.notices == (mixed_ids if folder.name == "zhao_covid_tnk" else ())
         assert np.array_equal(bulk.sums().counts, counts[samples["sample"]].T)
         assert bulk.genes["gene"].to_list() == list(counts.index.astype(str))
 

@@ -10,9 +10,13 @@ from pbframe.numerics.across_genes.moderation import moderate
 from pbframe.numerics.across_genes.trend import Smoother
 
 
+def everywhere(alpha, genes):
+    return likelihood.Dispersion(np.full(genes, float(alpha)), np.ones(1))
+
+
 def test_exp_is_accurate():
     x = np.linspace(-140, 140, 5001)[None]
-    assert_allclose(likelihood.means_and_weights(x, np.zeros(x.size))[0], np.exp(x), rtol=2e-15)
+    assert_allclose(likelihood.moments(x, everywhere(0, x.size)).means, np.exp(x), rtol=2e-15)
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-4, 0.3, 100])
@@ -20,9 +24,9 @@ def test_log_likelihood_equals_scipy(alpha):
     counts, means = (
         grid.reshape(1, -1) for grid in np.meshgrid([0.0, 1, 2, 7, 8, 9, 150, 1e5], [1e-6, 0.5, 7.9, 150, 1e5])
     )
-    ours = likelihood.log_likelihood(
-        counts, np.log(means), np.full(counts.size, alpha * 1.0)
-    ) + likelihood.count_constant(counts)
+    ours = likelihood.log_likelihood(counts, np.log(means), everywhere(alpha, counts.size)) + likelihood.count_constant(
+        counts
+    )
     law = stats.nbinom(1 / alpha, 1 / (1 + alpha * means)) if alpha else stats.poisson(means)
     assert_allclose(ours, law.logpmf(counts)[0], rtol=1e-6, atol=1e-8)
 
@@ -34,10 +38,10 @@ def test_the_moment_table_equals_a_sum_over_every_count(alpha, point):
     counts, mean = np.arange(30_000.0), np.exp(log_mean)
     mass = (stats.nbinom(1 / alpha, 1 / (1 + alpha * mean)) if alpha else stats.poisson(mean)).pmf(counts)
     deviance = likelihood.unit_deviances(
-        counts[None], np.full((1, len(counts)), log_mean), np.full(len(counts), alpha)
+        counts[None], np.full((1, len(counts)), log_mean), everywhere(alpha, len(counts))
     )[0]
     first, table = mass @ deviance, small_counts.moment_table(alpha)
-    assert table.freedom[point] == pytest.approx(2 * first**2 / (mass @ deviance**2 - first**2), rel=2e-3)
+    assert table.deviance_df[point] == pytest.approx(2 * first**2 / (mass @ deviance**2 - first**2), rel=2e-3)
     assert table.residual_mean[point] == pytest.approx(mass @ np.copysign(np.sqrt(deviance), counts - mean), abs=1e-3)
 
 
