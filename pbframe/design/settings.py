@@ -35,7 +35,7 @@ class Settings:
     normalize: Normalize = "tmm"
     min_count: float = 10
     test: str = "robust_ql"
-    dispersion: Estimator | float = "shrunk"
+    dispersion: Estimator | float = "shrunk"  # for `lrt` and `wald`; the other tests estimate their own
     alternative: Alternative = "two-sided"
     min_log2_fc: float = 0
 

@@ -178,8 +178,8 @@ class MixedRobust(MixedMethod):
         null_fits: Mapping[float, Any],
         executor: Executor | None,
     ) -> Statistics:
-        unclipped = super().test(contrast, null_values, null_fits, executor)
-        return RobustStatistics.of(unclipped, null_fits, Scale(self.scale.value, contrast.df), most_gain=1.0)
+        ql_test = super().test(contrast, null_values, null_fits, executor)
+        return RobustStatistics.of(ql_test, null_fits, Scale(self.scale.value, contrast.df), most_t_ratio=1.0)
 
     def describe(self) -> Description:
         test = (

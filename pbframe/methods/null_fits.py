@@ -52,9 +52,9 @@ class NullTask:
         problem, full, full_deviance = models.problem(nested.null), models.solution(), self.full_deviance
         # The null design cannot move the contrast, so the offset sets its value.
         if nested.local_samples is None:
-            offset = models.exposure.offset + self.null_value * nested.unit_effect[:, None]
+            offset = models.exposure.offset + self.null_value * nested.log_mean_per_contrast[:, None]
         else:  # the offset also holds the other coefficients, at the full fit
-            offset = full.log_mean + np.outer(nested.unit_effect, self.null_value - self.value_at_fit)
+            offset = full.log_mean + np.outer(nested.log_mean_per_contrast, self.null_value - self.value_at_fit)
             full_deviance = deviances_of(problem, full).total
         null = irls.fit(nested.null, problem, offset, starting_means=models.moments(full.log_mean).means)
         deviances = deviances_of(problem, null)

@@ -97,4 +97,5 @@ class QuasiLikelihood(NegativeBinomialMethod):
 
 
 def quasi_scale(found: QuasiFit, smoother: Smoother) -> Scale:
+    """With one prior df for all genes, as published. The default test's own variance has one for each tier."""
     return Scale.of(moderate(found.quasi_dispersion, found.df, smoother, tiered=False), found.poisson_scale)

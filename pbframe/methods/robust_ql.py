@@ -1,4 +1,13 @@
-"""`robust_ql`, the default: `ql`'s estimate, tested by a regression of clipped residuals (see `numerics.clipping`)."""
+"""`robust_ql`, the default: `ql`'s estimate, with a test that a few extreme samples cannot carry.
+
+`numerics.clipping` regresses the null model's clipped deviance residuals on the contrast. That gives a t, which is
+corrected for the samples' unequal weights and for skewness. The statistic is
+
+    min(that t, MOST_T_OVER_QL_T x `ql`'s t),
+
+or zero where the regression and the fold change disagree in sign. Its degrees of freedom are those of the moderated
+variance of the full model's clipped residuals.
+"""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -29,12 +38,12 @@ from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.inference import benjamini_hochberg
 from pbframe.numerics.small_counts import MomentTable, centred_residuals
 
-# The robust statistic's square root may be this many times `ql`'s at most. It then falls to zero with the estimate.
-MOST_ROBUST_GAIN = 1.1
+# The cap keeps a fold change near zero from being significant.
+MOST_T_OVER_QL_T = 1.1
 # The robust statistic, as a share of `ql`'s, below which a few samples and not rounding made the difference.
 INFLUENCED_SHARE = 0.75
 LEAST_CALLABLE_CHI_SQUARE = 1.0  # a smaller one has a p-value far above any false discovery rate
-SIGN_NOTE = "robust_ql gives 1 to a gene whose sign turns when residuals are clipped."
+SIGN_NOTE = "robust_ql gives 1 to a gene whose residuals and fold change disagree in sign."
 
 
 class RobustQuasiFit(NamedTuple):
@@ -78,33 +87,33 @@ class ClippingTask(NullTask):
 
 @dataclass(frozen=True, eq=False)
 class RobustStatistics(Statistics):
-    """The test on clipped residuals, beside the test on the likelihood that it replaces."""
+    """The test on clipped residuals, beside the test on the deviance that it replaces."""
 
-    unclipped: Statistics
+    ql_test: Statistics
 
     @classmethod
     def of(
-        cls, unclipped: Statistics, null_fits: Mapping[float, ClippedNullFits], scale: Scale, most_gain: float
+        cls, ql_test: Statistics, null_fits: Mapping[float, ClippedNullFits], scale: Scale, most_t_ratio: float
     ) -> "RobustStatistics":
         """`scale` is the variance of the clipped residuals."""
         chi_squares = {}
         for null_value, null in null_fits.items():
-            ceiling = most_gain**2 * unclipped.chi_squares[null_value]
+            ceiling = most_t_ratio**2 * ql_test.chi_squares[null_value]
             chi_square = np.minimum(clipped_chi_square(null.regression, scale.value), ceiling)
-            same_sign = null.regression.estimate * (unclipped.estimate - null_value) > 0
-            chi_squares[null_value] = np.where(same_sign | unclipped.verdict.hypothesis.joint, chi_square, 0.0)
-        return cls(**{**vars(unclipped), "chi_squares": chi_squares, "df_den": scale.df}, unclipped=unclipped)
+            same_sign = null.regression.estimate * (ql_test.estimate - null_value) > 0
+            chi_squares[null_value] = np.where(same_sign | ql_test.verdict.hypothesis.joint, chi_square, 0.0)
+        return cls(**{**vars(ql_test), "chi_squares": chi_squares, "df_den": scale.df}, ql_test=ql_test)
 
     def influential(self, settings: Settings, found: Significance, p_adjusted: Floats) -> Ints:
         tested = ~np.isnan(p_adjusted)
         # Only the p-values that could be called are worth computing. The adjustment still counts all tested genes.
-        largest_chi_square = np.maximum.reduce(list(self.unclipped.chi_squares.values()))
+        largest_chi_square = np.maximum.reduce(list(self.ql_test.chi_squares.values()))
         genes = np.flatnonzero(tested & (largest_chi_square > LEAST_CALLABLE_CHI_SQUARE))
-        unclipped = self.unclipped.significance(settings, genes)
-        called_unclipped = benjamini_hochberg(unclipped.p_value) * (tested.sum() / max(len(genes), 1)) < FDR
+        ql_test = self.ql_test.significance(settings, genes)
+        called_by_ql = benjamini_hochberg(ql_test.p_value) * (tested.sum() / max(len(genes), 1)) < FDR
         power = 1 if self.verdict.hypothesis.joint else 2  # a t is squared, to be like an F
-        weakened = np.abs(found.statistic[genes]) ** power < INFLUENCED_SHARE * np.abs(unclipped.statistic) ** power
-        return genes[called_unclipped & weakened & (p_adjusted[genes] >= FDR) & ~self.unbounded[genes]]
+        weakened = np.abs(found.statistic[genes]) ** power < INFLUENCED_SHARE * np.abs(ql_test.statistic) ** power
+        return genes[called_by_ql & weakened & (p_adjusted[genes] >= FDR) & ~self.unbounded[genes]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +138,9 @@ class RobustQuasiLikelihood(QuasiLikelihood):
             scale=quasi_scale(quasi, smoother),
             table=table,
             residuals=residuals,
-            clipped_scale=Scale.of(moderate(residuals.clipped_variance, residuals.df, smoother), quasi.poisson_scale),
+            clipped_scale=Scale.of(
+                moderate(residuals.clipped_variance, residuals.df, smoother, tiered=True), quasi.poisson_scale
+            ),
         )
 
     def null_tasks(self, contrast: FittedContrast, null_values: Sequence[float]) -> list[NullTask]:
@@ -143,12 +154,13 @@ class RobustQuasiLikelihood(QuasiLikelihood):
         null_fits: Mapping[float, Any],
         executor: Executor | None,
     ) -> Statistics:
-        unclipped = super().test(contrast, null_values, null_fits, executor)
-        return RobustStatistics.of(unclipped, null_fits, self.clipped_scale, MOST_ROBUST_GAIN)
+        ql_test = super().test(contrast, null_values, null_fits, executor)
+        return RobustStatistics.of(ql_test, null_fits, self.clipped_scale, MOST_T_OVER_QL_T)
 
     def describe(self) -> Description:
         test = (
             "P-values came from regressing the null model's clipped deviance residuals on the contrast, "
-            "with a variance moderated across genes."
+            "with a variance moderated across genes. The statistic was corrected for skewness, and capped at "
+            f"{MOST_T_OVER_QL_T} times the quasi-likelihood t."
         )
         return Description(self.describe_glm(), test, SIGN_NOTE)

@@ -1,7 +1,12 @@
 """A test on deviance residuals that a few extreme samples cannot carry.
 
-A deviance residual grows about as the cube root of a count, so a regression on null residuals is far less skewed
-than the likelihood ratio. They are then clipped, but less where other samples show the same effect.
+Near the mean, a deviance residual grows about as the cube root of a count, so a regression on null residuals is far
+less skewed than the likelihood ratio. Residuals are clipped twice, each time at `CLIP` root mean squares:
+
+- The full model's give the variance. Each is clipped in proportion to its own standard deviation, √(1 - leverage).
+- The null model's give the effect. They hold any true effect, so they may go further where other samples agree.
+
+Under the null hypothesis the two lose about the same share of their variance, so no consistency factor is applied.
 """
 
 from typing import NamedTuple
@@ -40,7 +45,7 @@ class ClippedRegression(NamedTuple):
 
     explained_squares: Floats
     estimate: Floats  # of the contrast less its null value; only its sign is used
-    skewness: Floats  # of the statistic's square root
+    skewness: Floats  # of the t, signed so that it is positive where the observed effect lies in the long tail
     relative_weight: Floats  # of the samples that the contrast leans on, over the mean weight of all
 
 
@@ -85,20 +90,20 @@ def regress_clipped(
     """`weights` and `centred` come from the null fit. In a local test, `full_fit` speaks for the samples left out."""
     left_out = nested.share_of_samples_left_out
     root_weights = np.sqrt(weights)
-    full, null = Projector(nested.full, weights), Projector(nested.null, weights)
+    full, null = Projector(nested.full, weights), Projector(nested.null, weights)  # both at the null fit's weights
     residuals = centred.values
     residuals -= null.standardised_fit(residuals, root_weights)
 
     mean_square = dot(residuals, residuals) + left_out * full_fit.sum_of_squares
     mean_square /= centred.variances.sum(axis=0) + left_out * full_fit.expected_sum_of_squares
     effect = full.standardised_fit(residuals, root_weights)
-    # Each sample's leverage on the tested columns. With one such column, the fitted effect is proportional to it.
+    # Each sample's leverage on the tested columns. With one such column, it is proportional to the squared effect.
     if nested.df == 1:
-        leverage = np.square(effect)
-        leverage /= leverage.sum(axis=0) + 1e-300
+        partial_leverage = np.square(effect)
+        partial_leverage /= partial_leverage.sum(axis=0) + 1e-300
     else:
-        leverage = full.leverages() - null.leverages()
-    clipped = winsorise(residuals, effect, leverage, CLIP * np.sqrt(mean_square))
+        partial_leverage = full.leverages() - null.leverages()
+    clipped = winsorise(residuals, effect, partial_leverage, CLIP * np.sqrt(mean_square))
 
     coefficients = full.standardised_coefficients(clipped, root_weights)
     explained = fitted(nested.full, coefficients)
@@ -115,18 +120,20 @@ def regress_clipped(
         explained_squares=explained_squares * nested.local_variance_share,
         estimate=combine(nested.contrast, coefficients)[0],
         skewness=skewness,
-        relative_weight=dot(leverage, weights) / (nested.df * mean_weight),
+        relative_weight=dot(partial_leverage, weights) / (nested.df * mean_weight),
     )
 
 
 def clipped_chi_square(regression: ClippedRegression, scale: Floats) -> Floats:
     """The explained squares over their variance. `scale` is the moderated variance of the clipped residuals."""
-    # A scale of one is the working model's own variance. The excess is biological, so a sample has more of it the
-    # larger its weight. The bounds keep this first-order correction from running away.
+    # A residual with working weight w has variance about 1 + (the gene's α - the working α) w. `scale` estimates that
+    # at the mean weight, and the contrast needs it at the weights that it leans on. The bounds keep this linear
+    # correction from running away.
     variance = np.clip(1 + (scale - 1) * regression.relative_weight, scale / 2, 4 * scale)
     chi_square = regression.explained_squares / variance
     # Wilson and Hilferty's cube root makes a z of skewness γ nearly normal: z' = (6/γ)(∛(1 + γz/2) - 1). That equals
-    # 3z / (1 + r + r²) with r the cube root, which also holds at γ = 0. The floor limits the gain on the short tail.
+    # 3z / (1 + r + r²) with r the cube root, which also holds at γ = 0. Their constant γ/6 is left out, so that zero
+    # stays zero. The floor limits the gain on the short tail.
     root = np.cbrt(1 + np.maximum(regression.skewness * np.sqrt(chi_square) / 2, -0.2))
     return chi_square * np.square(3 / (1 + root + root * root))
 

@@ -22,7 +22,7 @@ class NestedDesigns:
     full: Design
     null: Design
     contrast: Combinations  # on `full`
-    unit_effect: Floats  # the change in each sample's log mean that moves a single contrast by one
+    log_mean_per_contrast: Floats  # the change in each sample's log mean that moves a single contrast by one
     local_samples: Ints | None = None  # the samples of a local test, and the levels that they have
     local_levels: Ints | None = None
     local_variance_share: float = 1.0  # of the contrast's variance, the share that comes from the samples used

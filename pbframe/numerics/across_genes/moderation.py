@@ -64,7 +64,8 @@ def moderate(variance: Floats, df: Floats, smooth: Smoother, *, robust: bool = T
         f_ratio /= np.exp(_log_bias(prior_df))  # the smoother gave the true variances' geometric mean, not the scale
         if robust:
             inlier = _inlier_weight(f_ratio * usable, positive_df, prior_df)
-    trend, worst = positive_variance / f_ratio, inlier.argmin()
+    trend, least_likely = positive_variance / f_ratio, np.flatnonzero(inlier == inlier.min())
+    worst = least_likely[f_ratio[least_likely].argmax()]  # several tails can round to zero
     outlier_df = np.minimum(_weakest_df(f_ratio[worst], positive_df[worst], prior_df[worst]), prior_df)
     prior_df = outlier_df + (prior_df - outlier_df) * inlier
     return Moderated(variance, trend, (prior_df * trend + df * variance) / (prior_df + df), df, prior_df)
