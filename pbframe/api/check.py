@@ -12,11 +12,12 @@ from pbframe.data.display import Page
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.read import read_pseudobulk
 from pbframe.design.balance import Notice, inflation, overlaps, variable_roles
-from pbframe.design.matrix import side_by_side
+from pbframe.design.model_matrix.matrix import side_by_side
 from pbframe.design.settings import Settings
-from pbframe.design.strata import Stratum, Verdict
+from pbframe.design.strata import Stratum
 from pbframe.design.study import Study
 from pbframe.design.variables import SampleTable
+from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.fitting.columns import RESERVED, SAMPLE_COLUMNS, Status, beside, keyed, notice_table, plain, stacked
 from pbframe.io.forks import require_own_process
@@ -159,7 +160,7 @@ class Check:
     ) -> pl.DataFrame:
         frames = []
         for stratum in self._study.strata:
-            verdicts = stratum.verdicts(self._study.hypotheses)
+            verdicts = judge_all(stratum, self._study.hypotheses)
             found = [(verdict.hypothesis.label, *row) for verdict in verdicts for row in rows(stratum, verdict)]
             frames.append(keyed(stratum, pl.DataFrame(found, {"contrast": pl.String, **schema}, orient="row")))
         return stacked(frames)

@@ -76,7 +76,7 @@ class Fit(Generic[Spec]):
     @cached_table
     def methods(self) -> pl.DataFrame:
         """A row for each stratum: how many genes passed the filter, and its model and test in words."""
-        return stacked(map(fit_tables.methods, self._strata))
+        return stacked(fit_tables.methods(fit, self._study.hypotheses) for fit in self._strata)
 
     @cached_table
     def coefficients(self) -> pl.DataFrame:

@@ -8,8 +8,10 @@ import polars as pl
 
 from pbframe.data.display import Page
 from pbframe.data.sums import Sums
+from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.settings import FDR, Settings
 from pbframe.design.study import Study
+from pbframe.design.verdicts import judge_all
 from pbframe.diagnostics.diagnosis import Diagnosis
 from pbframe.errors import counted
 from pbframe.fitting.columns import COMPONENTS, SAMPLE_COLUMNS, beside, frame_of, keyed, plain, scattered, stacked
@@ -85,8 +87,10 @@ def components(diagnosis: Diagnosis) -> pl.DataFrame:
     return keyed(diagnosis.fit.stratum, shares)
 
 
-def methods(fit: StratumFit) -> pl.DataFrame:
-    described = fit.method.describe()._asdict() if fit.method else dict.fromkeys(Description._fields)
+def methods(fit: StratumFit, hypotheses: Sequence[Hypothesis]) -> pl.DataFrame:
+    described: dict[str, Any] = fit.method.describe()._asdict() if fit.method else dict.fromkeys(Description._fields)
+    if fit.method:
+        described["test"] += fit.method.describe_unit_scores(judge_all(fit.stratum, hypotheses))
     schema: dict[str, Any] = {"n_genes": pl.Int64, "n_kept": pl.Int64, **dict.fromkeys(Description._fields, pl.String)}
     return keyed(
         fit.stratum, pl.DataFrame([{"n_genes": len(fit.gene_names), "n_kept": len(fit.tested), **described}], schema)

@@ -28,7 +28,7 @@ class DesignSpec(Settings):
         if self.model.random_terms and not is_mixed_test:
             tests = listing(f'"{name}"' for name, entry in TESTS.items() if entry.with_random_terms)
             raise PbframeError(
-                f'A random intercept takes the tests {tests}, and with "wald" the dispersions "shrunk", "cox_reid" '
+                f'A random term takes the tests {tests}, and with "wald" the dispersions "shrunk", "cox_reid" '
                 'and "mle". Choose one of those.'
             )
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pbframe.design.coding import Numeric
 from pbframe.design.language.formula import variables_of
-from pbframe.design.strata import Stratum, Verdict
+from pbframe.design.model_matrix.coding import Numeric
+from pbframe.design.strata import Stratum
+from pbframe.design.verdicts import Verdict
 from pbframe.errors import counted, listing
 
 FAULTS_SHOWN = 2
@@ -57,8 +58,12 @@ def overlaps(stratum: Stratum, verdict: Verdict) -> Iterator[Overlap]:
 
 
 def inflation(stratum: Stratum, verdict: Verdict, beside: str | None = None) -> float:
+    """The contrast's variance, over that in a model of its own variables, the pairing and `beside` alone."""
     paired = {stratum.all_units.name} if stratum.is_paired else set()
-    return stratum.inflation(verdict, paired | {beside} if beside else paired)
+    kept = verdict.hypothesis.variables.union(paired, [beside] if beside else [])
+    if verdict.weights is None or kept.issuperset(stratum.matrix.formula.variables):
+        return 1.0
+    return 1 / max(float(stratum.onto_smaller_model(kept).shares(verdict.weights).min()), 1e-300)
 
 
 def stratum_notices(stratum: Stratum, verdicts: Sequence[Verdict]) -> Iterator[Notice]:
@@ -89,9 +94,8 @@ def _rank_notices(stratum: Stratum) -> Iterator[Notice]:
 
 def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notice]:
     unit, where = stratum.all_units.name, stratum.where
-    if stratum.matrix.formula.random_terms and not stratum.repeats:
-        message = f"No {unit} has several samples{where}, so no random intercept is fitted; the dispersion covers it."
-        yield Notice("no_repeats", message, stratum.key)
+    for term, reason in stratum.unfitted_random_terms.items():
+        yield Notice("no_repeats", f"{term} is not fitted{where}: {reason}.", stratum.key)
     if stratum.is_paired and (stratum.unit_sizes == 1).any():
         names = stratum.matrix.table.labels(stratum.rows[stratum.unit_sizes[stratum.units] == 1])
         message = (
@@ -99,12 +103,12 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
             f"the same {unit}: {listing(names)}."
         )
         yield Notice("incomplete_pairs", message, stratum.key)
-    if stratum.is_paired and stratum.has_twins:
+    if labels := [verdict.hypothesis.label for verdict in tested if verdict.fewest_units == 1]:
         message = (
-            f"Some samples of one {unit} agree in every variable of the formula{where}. They count as replicates, "
-            f"which overstates an effect that differs from one {unit} to the next. Sum them, unless that is meant."
+            f"A group has only one {unit}{where}, in {listing(labels)}. Its variance is taken to be that of the "
+            f"others, and whatever sets that {unit} apart counts as an effect; treat hits as leads."
         )
-        yield Notice("twin_samples", message, stratum.key)
+        yield Notice("one_unit", message, stratum.key, labels[0] if len(labels) == 1 else None)
     if labels := [verdict.hypothesis.label for verdict in tested if verdict.fewest_units == 2]:
         message = (
             f"A group has only two replicates (by {unit}){where}, in {listing(labels)}. "
@@ -115,6 +119,13 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
 
 def _contrast_notices(stratum: Stratum, verdict: Verdict) -> Iterator[Notice]:
     label = verdict.hypothesis.label
+    if verdict.partial and verdict.weights is not None:
+        tested = np.linalg.matrix_rank(stratum.basis.design.sample_weights(verdict.weights))
+        message = (
+            f"Only a part of {label} can be estimated{stratum.where}, since some levels or combinations have no "
+            f"samples or depend on other terms. That part is tested, with {counted(int(tested), 'degree')} of freedom."
+        )
+        yield Notice("partial_test", message, stratum.key, label)
     for overlap in overlaps(stratum, verdict):
         enough = min(len(group.samples) for group in verdict.groups) >= SAMPLES_TO_JUDGE_OVERLAP
         if len(verdict.groups) == 2 and (overlap.share == 0 or (enough and overlap.share < WEAK_OVERLAP)):

@@ -5,11 +5,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from pbframe.design.basis import NEGLIGIBLE, places_by_code
-from pbframe.design.coding import Categorical, spelling
 from pbframe.design.language.contrasts import Choice, choice_name, levels_of
-from pbframe.design.matrix import ModelMatrix
-from pbframe.design.patterns import Pattern
+from pbframe.design.model_matrix.basis import NEGLIGIBLE, places_by_code
+from pbframe.design.model_matrix.coding import Categorical, spelling
+from pbframe.design.model_matrix.matrix import ModelMatrix
+from pbframe.design.model_matrix.patterns import Pattern
 from pbframe.numerics.arrays import Floats, Ints
 
 EVERYONE = "all samples"

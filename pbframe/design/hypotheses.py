@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pbframe.design.coding import AbsentLevelError, spelling
 from pbframe.design.language.contrasts import AnyOf, Coef, Cond, Contrast, JointTest, Versus, WholeTerm, levels_of
 from pbframe.design.language.formula import variables_of
-from pbframe.design.matrix import ModelMatrix
-from pbframe.design.patterns import LeftOutError, Pattern, PatternEncoder, WeightedPatterns
-from pbframe.design.term_columns import column_weights, find_term, term_weights
+from pbframe.design.model_matrix.coding import AbsentLevelError, spelling
+from pbframe.design.model_matrix.matrix import ModelMatrix
+from pbframe.design.model_matrix.patterns import LeftOutError, Pattern, PatternEncoder, WeightedPatterns
+from pbframe.design.model_matrix.term_columns import column_weights, find_term, term_weights
 from pbframe.errors import PbframeError, listing
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations

@@ -7,7 +7,8 @@ from math import exp, lgamma
 
 import numpy as np
 
-from pbframe.design.strata import Stratum, Verdict
+from pbframe.design.strata import Stratum
+from pbframe.design.verdicts import Verdict, judge
 from pbframe.errors import PbframeError, listing
 from pbframe.numerics.arrays import Ints
 
@@ -88,7 +89,7 @@ class Shuffler:
                 continue
             seen.add(partition)
             stratum = self._relabelled(sources)
-            if stratum.judge(self._verdict.hypothesis).ok:
+            if judge(stratum, self._verdict.hypothesis).ok:
                 yield stratum
                 if (drawn := drawn + 1) == count:
                     return
@@ -111,7 +112,7 @@ class Shuffler:
 
     def resemblance(self, stratum: Stratum) -> float:
         """From 0 to 1, how much of a real effect these labels keep."""
-        verdict = stratum.judge(self._verdict.hypothesis)
+        verdict = judge(stratum, self._verdict.hypothesis)
         assert verdict.weights is not None and self._verdict.weights is not None
         real, permuted = (
             np.linalg.qr(owner.basis.design.sample_weights(weights))[0]

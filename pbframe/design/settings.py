@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from math import log
-from numbers import Real
+from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, Literal, cast, get_args
 
 from pbframe.design.language.contrast_text import as_contrasts
 from pbframe.design.language.contrasts import JointTest
-from pbframe.design.language.formula import Formula, parse_formula
+from pbframe.design.language.formula import Formula, parse_formula, variables_of
 from pbframe.design.language.spec_toml import SPEC_VERSION
 from pbframe.design.language.syntax import LARGEST_NUMBER
 from pbframe.errors import PbframeError, unknown
@@ -32,6 +32,7 @@ class Settings:
     contrast: Any
     offset: str | None = None
     unit: str | None = None
+    min_units: int = 2
     normalize: Normalize = "tmm"
     min_count: float = 10
     test: str = "robust_ql"
@@ -48,8 +49,8 @@ class Settings:
             if getattr(self, name) != defaults[name]:
                 raise PbframeError(f"{name}={getattr(self, name)!r} has no effect here: {reason}. Remove it.")
         for term in self.model.random_terms:
-            if term.group in self.model.variables:
-                raise PbframeError(f"{term.group} is both a fixed term and the random intercept. Keep one of the two.")
+            if () in term.terms and any(variables_of(fixed) == term.groups for fixed in self.model.terms):
+                raise PbframeError(f"{term.name} is both a fixed term and a random intercept. Keep one of the two.")
 
     @property
     def model(self) -> Formula:
@@ -59,6 +60,11 @@ class Settings:
     def threshold(self) -> float:
         """`min_log2_fc` on the natural log scale, on which models are fitted."""
         return self.min_log2_fc * log(2)
+
+    @property
+    def needs_residuals(self) -> bool:
+        """Whether the variance must be estimated: always, but for exploration at a dispersion that is given."""
+        return self.min_units > 1 or (isinstance(self.dispersion, str) and self.dispersion != "poisson")
 
     def unused_fields(self) -> dict[str, str]:
         """The fields that have no effect beside the others, and why."""
@@ -104,5 +110,8 @@ def _check_values(settings: Settings) -> None:
         if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= cast(float, value) < LARGEST_NUMBER:
             raise PbframeError(f"{name} must be a finite number of at least 0, not {value!r}.")
         object.__setattr__(settings, name, value if isinstance(value, int) else float(value))
+    if isinstance(settings.min_units, bool) or not isinstance(settings.min_units, Integral) or settings.min_units < 1:
+        raise PbframeError(f"min_units must be a whole number of at least 1, not {settings.min_units!r}.")
+    object.__setattr__(settings, "min_units", int(settings.min_units))
     if settings.min_log2_fc > 30:
         raise PbframeError(f"min_log2_fc is on the log2 scale, so {settings.min_log2_fc} is too large. Twofold is 1.")

@@ -1,45 +1,28 @@
-"""Check one stratum's design, and each contrast in it, from metadata alone."""
+"""One stratum's design: its columns, units and random terms."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from pbframe.design.basis import NEGLIGIBLE, Basis
-from pbframe.design.dependency import Explainer
-from pbframe.design.groups import Group, GroupFinder
-from pbframe.design.hypotheses import Hypothesis
-from pbframe.design.language.formula import quoted
-from pbframe.design.matrix import ModelMatrix
-from pbframe.design.projection import Projection, model_of
-from pbframe.design.units import Units, has_fixed_term
-from pbframe.errors import counted, listing
+from pbframe.design.groups import GroupFinder
+from pbframe.design.language.formula import RandomTerm
+from pbframe.design.model_matrix.basis import NEGLIGIBLE, Basis, codes_of, is_nested
+from pbframe.design.model_matrix.coding import Categorical
+from pbframe.design.model_matrix.dependency import Explainer
+from pbframe.design.model_matrix.matrix import ModelMatrix
+from pbframe.design.model_matrix.projection import Projection, model_of
+from pbframe.design.random_effects import RandomEffects, why_not_fitted
+from pbframe.design.solver_form import SolverForm, second_factor
+from pbframe.design.units import Units
 from pbframe.numerics.arrays import Flags, Floats, Ints
-from pbframe.numerics.layout import Combinations, Design
+from pbframe.numerics.layout import Combinations, Design, LevelTerm
+from pbframe.numerics.robust.replication import UnitReplication
 
-ROUNDING_SHARE = 1e-12  # of a contrast's variance
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """Whether one stratum can test one hypothesis, and if so with which weights and groups."""
-
-    hypothesis: Hypothesis
-    status: str = "ok"
-    reason: str = ""
-    weights: Combinations | None = None  # on the stratum's design
-    groups: tuple[Group, ...] = ()
-    between_units: bool = True
-
-    @property
-    def ok(self) -> bool:
-        return self.status == "ok"
-
-    @property
-    def fewest_units(self) -> int | None:
-        return min((group.units for group in self.groups), default=None)
+# Shares of a contrast's variance: what counts as none, as nearly none, and as nearly all.
+ROUNDING_SHARE, SLIGHT_SHARE, NEARLY_ALL = 1e-12, 0.05, 0.9
+TYPICAL_RELIABILITY = 0.75  # of a random effect's estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +34,8 @@ class Stratum:
     rows: Ints  # its profiles' rows in the sample table
     all_units: Units
     extra_columns: Floats  # all profiles x covariates that the formula lacks, since they come from the counts
+    min_units: int = 2
+    needs_residuals: bool = True
 
     def extended(self, columns: Floats) -> "Stratum":
         """With more covariates, given as samples x columns. Every contrast is then adjusted for them."""
@@ -60,8 +45,10 @@ class Stratum:
 
     def reduce(self, raw: Combinations) -> tuple[Combinations, Flags]:
         """Weights on the model matrix as weights on this stratum's design, and which of them are estimable."""
-        on_extra_columns = np.zeros((raw.size, self.extra_columns.shape[1]))
-        return self.basis.reduce(raw._replace(dense=np.hstack([raw.dense, on_extra_columns])))
+        return self.basis.reduce(self.padded(raw))
+
+    def padded(self, raw: Combinations) -> Combinations:
+        return raw._replace(dense=np.hstack([raw.dense, np.zeros((raw.size, self.extra_columns.shape[1]))]))
 
     @cached_property
     def name(self) -> str:
@@ -69,9 +56,8 @@ class Stratum:
 
     @property
     def formula_text(self) -> str:
-        """The model that is fitted here: without its random terms, if no unit repeats."""
-        formula = self.matrix.formula
-        return formula.text if self.is_mixed or not formula.random_terms else formula.fixed_text
+        """The model that is fitted here: without the random terms that this stratum cannot tell."""
+        return self.matrix.formula.text_with([effects.term for effects in self.random_effects])
 
     @property
     def where(self) -> str:
@@ -109,151 +95,125 @@ class Stratum:
         return len(self.unit_sizes) < len(self.rows)
 
     @cached_property
-    def is_paired(self) -> bool:
-        """Whether units repeat, and the fixed terms give each its own mean."""
-        return self.repeats and not self.is_mixed and has_fixed_term(self.basis, self.units)
-
-    @cached_property
-    def within_df(self) -> int:
-        """The residual degrees of freedom that are left once every unit has its own mean."""
-        return Basis.of(self.units, self.basis.design.dense).residual_df
-
-    @property
-    def has_twins(self) -> bool:
-        """Whether two samples of one unit have the same row in the model matrix."""
-        rows = np.column_stack([self.units, self.matrix.absorbed_codes[self.rows], self.matrix.dense[self.rows]])
-        return len(np.unique(rows, axis=0)) < len(rows)
+    def random_terms(self) -> dict[RandomEffects, str]:
+        """Each of the formula's, and why it is not fitted here, if it is not."""
+        found: dict[RandomEffects, str] = {}
+        for term in self.matrix.formula.random_terms:
+            effects = RandomEffects.of(term, self.matrix, self.rows)
+            found[effects] = why_not_fitted(effects, self.basis, [other for other, why in found.items() if not why])
+        return found
 
     @property
-    def between_df(self) -> int:
-        return self.basis.residual_df - self.within_df
+    def random_effects(self) -> list[RandomEffects]:
+        return [effects for effects, reason in self.random_terms.items() if not reason]
+
+    @property
+    def unfitted_random_terms(self) -> dict[RandomTerm, str]:
+        return {effects.term: reason for effects, reason in self.random_terms.items() if reason}
 
     @property
     def is_mixed(self) -> bool:
-        return bool(self.matrix.formula.random_terms) and self.repeats
+        return bool(self.random_effects)
+
+    @cached_property
+    def random_parts(self) -> list[RandomEffects]:
+        """Those with a covariance of their own, in the solver's order: the finest grouping first."""
+        return sorted(
+            (part for effects in self.random_effects for part in effects.parts()), key=lambda part: -part.levels
+        )
+
+    @cached_property
+    def solver(self) -> SolverForm:
+        second = second_factor(self.matrix, self.rows, self.basis)
+        return SolverForm(self.basis, second, [part.for_solver() for part in self.random_parts])
+
+    def has_random_intercept(self, codes: Ints) -> bool:
+        """Whether the formula asks for one on this grouping of the samples."""
+        return any(
+            effects.has_intercept and is_nested(codes, effects.codes) and is_nested(effects.codes, codes)
+            for effects in self.random_terms
+        )
+
+    def has_own_means(self, codes: Ints) -> bool:
+        """Whether the fixed terms give each level of this grouping its own mean."""
+        return self.basis.spans(LevelTerm.indicators(codes, int(codes.max()) + 1))
+
+    @cached_property
+    def is_paired(self) -> bool:
+        """Whether units repeat, and the fixed terms give each its own mean."""
+        return self.repeats and self.has_own_means(self.units)
 
     @property
-    def least_df(self) -> int:
-        """The fewest degrees of freedom that any of the model's variances is estimated with."""
-        return min(self.within_df, self.between_df) if self.is_mixed else self.basis.residual_df
+    def can_be_fitted(self) -> bool:
+        return self.basis.residual_df >= 1 or not self.needs_residuals
 
-    def judge(self, hypothesis: Hypothesis) -> Verdict:
-        if hypothesis not in self._verdicts:
-            self._verdicts[hypothesis] = self._judge(hypothesis)
-        return self._verdicts[hypothesis]
+    def needs_unit_scores(self, weights: Combinations) -> bool:
+        """Whether a model that takes a unit's samples as independent could misjudge this contrast.
 
-    def verdicts(self, hypotheses: Sequence[Hypothesis]) -> list[Verdict]:
-        return [self.judge(hypothesis) for hypothesis in hypotheses]
+        Two samples of a unit have one difference, and the residuals measure how it varies between units. With more, or
+        with two in the same condition, the residuals mix in variation that has no bearing on the contrast.
+        """
+        if not self._has_further_samples:
+            return False
+        between = self.onto_units.shares(weights)
+        if self.is_paired:
+            return bool(between.max() < ROUNDING_SHARE)
+        if between.min() > 1 - SLIGHT_SHARE:
+            return False
+        # A random term may already let each unit have its own contrast: a slope, or an intercept for each of two sides.
+        sample_weights = self.basis.design.sample_weights(weights)
+        return not any(
+            is_nested(effects.codes, self.units)
+            and effects.levels <= 2 * len(self.unit_sizes)
+            and (1 - effects.share_of(sample_weights)) < (1 - NEARLY_ALL) * (1 - between.min())
+            for effects in self.random_effects
+        )
 
-    @cached_property
-    def _verdicts(self) -> dict[Hypothesis, Verdict]:
-        return {}
-
-    def _judge(self, hypothesis: Hypothesis) -> Verdict:
-        if hypothesis.raw is None:
-            return Verdict(hypothesis, "not_estimable", hypothesis.obstacle)
-        weights, estimable = self.reduce(hypothesis.raw)
-        if not estimable.all():
-            groups = self._groups(hypothesis, None)
-            return Verdict(hypothesis, "not_estimable", self._why_not_estimable(hypothesis, groups), groups=groups)
-        groups = self._groups(hypothesis, weights)
-        between = float(self._onto_units.shares(weights).max()) if self.repeats else 1.0
-        if self.is_paired and between > ROUNDING_SHARE:
-            return Verdict(hypothesis, "not_estimable", self._needs_random_intercept(), groups=groups)
-        verdict = Verdict(hypothesis, weights=weights, groups=groups, between_units=between > 0.5)
-        if fault := self._lack_of_replication(weights, groups):
-            return replace(verdict, status="too_few_samples", reason=f"There is no replication{self.where}: {fault}")
-        return verdict
-
-    def inflation(self, verdict: Verdict, beside: set[str]) -> float:
-        """The contrast's variance, over its variance in a model of its own variables and `beside` alone."""
-        kept = frozenset(verdict.hypothesis.variables | beside)
-        if verdict.weights is None or kept.issuperset(self.matrix.formula.variables):
-            return 1.0
-        if kept not in self._onto_smaller_models:
-            self._onto_smaller_models[kept] = Projection(self.basis, model_of(self.matrix, self.rows, kept))
-        return 1 / max(float(self._onto_smaller_models[kept].shares(verdict.weights).min()), 1e-300)
+    def replication(self, weights: Combinations) -> UnitReplication:
+        return UnitReplication.of(self._with_crossed_terms, self.basis.design.sample_weights(weights), self.units)
 
     @cached_property
-    def _onto_smaller_models(self) -> dict[frozenset[str], Projection]:
-        return {}
+    def _with_crossed_terms(self) -> Design:
+        """For leverages. A random term that crosses the units takes most, but not all, of what a fixed one would."""
+        design = self.basis.design
+        crossed = [effects for effects in self.random_effects if not is_nested(effects.codes, self.units)]
+        if not crossed:
+            return design
+        left = self.basis.residuals(np.hstack([np.eye(effects.levels)[effects.codes] for effects in crossed]))
+        columns = Basis.of(np.full(len(left), -1), left[:, np.abs(left).max(axis=0) > NEGLIGIBLE]).design.dense
+        return design._replace(dense=np.hstack([design.dense, np.sqrt(TYPICAL_RELIABILITY) * columns]))
 
     @cached_property
-    def _onto_units(self) -> Projection:
+    def _has_further_samples(self) -> bool:
+        if self.unit_sizes.max() != 2:
+            return bool(self.unit_sizes.max() > 2)
+        factors = [codes[self.rows] for coder, codes in self.matrix.encoded.items() if isinstance(coder, Categorical)]
+        conditions = codes_of(self.units, *factors)
+        if conditions.max() == self.units.max():  # only numbers vary within units
+            conditions = codes_of(self.units, *self.matrix.dense[self.rows].T)
+        return bool(conditions.max() + 1 < len(self.rows))
+
+    @cached_property
+    def onto_units(self) -> Projection:
         return Projection(self.basis, Design(self.units, np.empty((len(self.rows), 0)), len(self.unit_sizes)))
 
     @cached_property
-    def _group_finder(self) -> GroupFinder:
+    def group_finder(self) -> GroupFinder:
         return GroupFinder(self.matrix, self.rows)
 
-    def _groups(self, hypothesis: Hypothesis, weights: Combinations | None) -> tuple[Group, ...]:
-        if hypothesis.patterns:
-            members = dict(map(self._group_finder.of_pattern, hypothesis.patterns))
-        else:
-            members = self._group_finder.of_variables(
-                hypothesis.variables, self._sample_weights(weights, np.arange(len(self.rows)))
-            )
-        return tuple(
-            Group(levels, samples, self._count_units(samples[self._informs(weights, samples)]))
-            for levels, samples in members.items()
-        )
-
-    def _sample_weights(self, weights: Combinations | None, samples: Ints) -> Floats:
-        """Each sample's weight in the estimate; in a joint test its largest, and without an estimate, one."""
-        if weights is None:
-            return np.ones(len(samples))
-        directions = self.basis.scaled_sample_weights(weights, samples)
-        return directions[:, 0] if weights.size == 1 else np.abs(directions).max(axis=1)
-
-    def _informs(self, weights: Combinations | None, samples: Ints) -> Flags:
-        return np.abs(self._sample_weights(weights, samples)) > NEGLIGIBLE
-
-    def _count_units(self, samples: Ints) -> int:
-        return len(np.unique(self.units[samples])) if self.repeats else len(samples)
-
-    def _why_not_estimable(self, hypothesis: Hypothesis, groups: tuple[Group, ...]) -> str:
-        if empty := "; ".join(group.name for group in groups if not len(group.samples)):
-            return f"There is no sample with {empty}{self.where}. Add such samples, or ask another contrast."
-        assert hypothesis.raw is not None
-        paired_by = self.all_units.name if self.is_paired else None
-        return self.explainer.why_not_estimable(hypothesis.raw, set(hypothesis.variables), paired_by)
-
-    def _needs_random_intercept(self) -> str:
-        unit, name = self.all_units.name, quoted(self.all_units.name)
-        remedy = f"Write (1 | {name}) in place of {name}" if unit in self.matrix.formula.variables else "Add replicates"
-        return (
-            f"The contrast compares one {unit} with another{self.where}, but the formula gives each {unit} its own "
-            f"mean, so it would be judged against the variation within one. {remedy}, or sum by {unit}."
-        )
-
     @cached_property
-    def _fitted_exactly(self) -> Ints:
+    def fitted_exactly(self) -> Ints:
+        """The samples that leave no residual."""
         return np.flatnonzero(self.basis.leverage > 1 - NEGLIGIBLE)
 
-    def _lack_of_replication(self, weights: Combinations, groups: tuple[Group, ...]) -> str:
-        unit, exact = self.all_units.name, self._fitted_exactly
-        add_or_remove = "Add biological replicates, or remove terms."
-        if few := [group for group in groups if group.units < 2]:
-            faults = (f"{'only one' if group.units else 'no'} {unit} informs {group.name}" for group in few)
-            return f"{listing(faults, 3)}. Each group needs at least two biological replicates."
-        if self.basis.residual_df < 1:
-            size = f"{counted(self.basis.rank, 'column')} for {counted(len(self.rows), 'sample')}"
-            return f"the model has {size}. {add_or_remove}"
-        if len(exact) and len(alone := exact[self._informs(weights, exact)]):
-            names = listing(self.matrix.table.labels(self.rows[alone]))
-            return f"the contrast rests on {names}, which the model fits exactly. {add_or_remove}"
-        if self.is_mixed and min(self.between_df, self.within_df) < 1:
-            place = f"between one {unit} and another" if self.between_df < 1 else f"within a {unit}"
-            return f"the terms leave no degree of freedom {place}. {add_or_remove}"
-        return ""
+    def onto_smaller_model(self, variables: frozenset[str]) -> Projection:
+        """Onto the design with only the terms that these variables make up."""
+        key = "smaller model", variables
+        if key not in self.memo:
+            self.memo[key] = Projection(self.basis, model_of(self.matrix, self.rows, variables).design)
+        return self.memo[key]
 
-
-def stacked_weights(verdicts: Sequence[Verdict]) -> tuple[Combinations, dict[Hypothesis, slice]]:
-    """The weights of testable contrasts as one set of combinations, and the rows of it that each has."""
-    parts, rows, start = [], {}, 0
-    for verdict in verdicts:
-        assert verdict.weights is not None
-        parts.append(verdict.weights)
-        rows[verdict.hypothesis] = slice(start, start + verdict.weights.size)
-        start += verdict.weights.size
-    return Combinations.stack(parts), rows
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        """What has been worked out for this stratum and is asked for again, such as its verdicts."""
+        return {}

@@ -1,7 +1,7 @@
 """Bind a spec's settings to the sample table: the model matrix, the strata, and a verdict on each contrast in each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,21 +11,18 @@ import polars as pl
 from pbframe.design.balance import Notice, stratum_notices
 from pbframe.design.hypotheses import ContrastResolver, Hypothesis
 from pbframe.design.language.contrasts import Contrast
-from pbframe.design.matrix import ModelMatrix
+from pbframe.design.model_matrix.basis import codes_of, is_nested
+from pbframe.design.model_matrix.matrix import ModelMatrix
+from pbframe.design.names import is_donor_id, names_donors
 from pbframe.design.offsets import LIBRARY_SIZE, OffsetExpression
+from pbframe.design.outside_columns import coincidence_notices
 from pbframe.design.settings import Settings
-from pbframe.design.strata import Stratum, Verdict
-from pbframe.design.units import (
-    Units,
-    choose_unit,
-    has_fixed_term,
-    is_donor_id,
-    repeating_donor_columns,
-    suspected_units,
-    unmodelled_repeats,
-)
+from pbframe.design.strata import Stratum
+from pbframe.design.units import Units, choose_unit, repeating_donor_columns, suspected_units, unmodelled_repeats
 from pbframe.design.variables import SampleTable, check_bare_columns
+from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.errors import PbframeError, counted, listing
+from pbframe.numerics.arrays import Ints
 
 REASONS_SHOWN = 3
 
@@ -56,13 +53,13 @@ class Study:
         ids = [units.name, *filter(is_donor_id, formula.variables)]
         matrix = ModelMatrix(formula, table, ids)
         notices = check_bare_columns(formula, matrix.values, units.codes, ids)
-        for term in formula.random_terms:
-            if term.group != units.name:
-                raise PbframeError(
-                    f"The random intercept is on {term.group}, but the unit is {units.name}. "
-                    "They must be one column: remove `unit`, or make the other a fixed term."
-                )
-        strata = [Stratum(matrix, key, rows, units, np.empty((matrix.size, 0))) for key, rows in _split(table)]
+        no_columns = np.empty((matrix.size, 0))
+        strata = [
+            Stratum(matrix, key, rows, units, no_columns, settings.min_units, settings.needs_residuals)
+            for key, rows in _split(table)
+        ]
+        if not any(stratum.repeats for stratum in strata) and (implied := _implied_units(strata, suspects)):
+            units, strata = implied, [replace(stratum, all_units=implied) for stratum in strata]
         for stratum in strata:
             _check_independence(stratum, suspects, settings.unit is None and units.name not in table.sample_keys)
         offset = OffsetExpression.of(settings.offset, table) if settings.offset else None
@@ -86,7 +83,7 @@ class Study:
     def resolve(self, contrast: Contrast | Mapping[str, Contrast]) -> list[Hypothesis]:
         """Raises if no stratum can test any of them."""
         hypotheses = self.resolver.hypotheses(contrast)
-        verdicts = [verdict for stratum in self.strata for verdict in stratum.verdicts(hypotheses)]
+        verdicts = [verdict for stratum in self.strata for verdict in judge_all(stratum, hypotheses)]
         if not any(verdict.ok for verdict in verdicts):
             raise _nothing_to_test(verdicts, self.table.stratum_keys)
         return hypotheses
@@ -95,9 +92,10 @@ class Study:
     def notices(self) -> list[Notice]:
         notices = [Notice("data", message, {}) for message in self.column_notices]
         for stratum in self.strata:
-            verdicts = stratum.verdicts(self.hypotheses)
+            verdicts = judge_all(stratum, self.hypotheses)
             notices += untested_notices(stratum, verdicts)
             notices += stratum_notices(stratum, verdicts)
+            notices += coincidence_notices(stratum, verdicts)
         return notices
 
 
@@ -143,12 +141,29 @@ def _split(table: SampleTable) -> list[tuple[dict[str, Any], np.ndarray]]:
     return [(dict(zip(keys.columns, key, strict=True)), np.array(found)) for key, found in rows.items()]
 
 
+def _implied_units(strata: list[Stratum], suspects: list[Units]) -> Units | None:
+    """Donors outside the formula who each get their own mean all the same, as where a condition has one donor."""
+    return next(
+        (
+            suspect
+            for suspect in suspects
+            if names_donors(suspect.name)
+            and suspect.name not in strata[0].matrix.formula.variables
+            and any(_repeats_with_own_means(stratum, codes_of(suspect.codes[stratum.rows])) for stratum in strata)
+        ),
+        None,
+    )
+
+
+def _repeats_with_own_means(stratum: Stratum, codes: Ints) -> bool:
+    return codes.max() + 1 < len(codes) and stratum.has_own_means(codes)
+
+
 def _check_independence(stratum: Stratum, suspects: list[Units], guessed: bool) -> None:
-    if stratum.repeats and not (stratum.is_mixed or stratum.is_paired):
+    """`suspects` are the donor-like columns that repeat, other than the unit."""
+    if stratum.repeats and not (stratum.has_random_intercept(stratum.units) or stratum.is_paired):
         raise unmodelled_repeats(stratum.all_units, stratum.rows, stratum.where, guessed)
     for suspect in suspects:
-        codes = suspect.codes[stratum.rows]
-        pairs = len(set(zip(codes.tolist(), stratum.units.tolist(), strict=True)))
-        within_units = pairs == len(np.unique(codes))
-        if not (within_units or has_fixed_term(stratum.basis, codes)):
+        codes = codes_of(suspect.codes[stratum.rows])
+        if not (is_nested(codes, stratum.units) or stratum.has_random_intercept(codes) or stratum.has_own_means(codes)):
             raise unmodelled_repeats(suspect, stratum.rows, stratum.where, guessed=True)

@@ -6,19 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from pbframe.design.basis import Basis
 from pbframe.design.language.formula import Formula, quoted
-from pbframe.design.variables import SampleTable, words
+from pbframe.design.names import is_donor_id, is_donor_like, names_donors
+from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError, listing
 from pbframe.io.missing import is_missing
 from pbframe.numerics.arrays import Ints
-
-DONOR_WORDS = {"donor", "patient", "subject", "individual", "participant", "animal", "mouse"}
-# donor_age describes a donor; it does not name one.
-TRAIT_WORDS = {
-    "age", "bmi", "condition", "diagnosis", "gender", "genotype", "group", "sex", "status", "strain", "type", "weight",
-}  # fmt: skip
-ID_WORDS = {"barcode", "code", "id", "identifier", "idx", "index", "label", "name", "no", "nr", "num", "number", "uuid"}
 
 
 @dataclass(frozen=True)
@@ -35,25 +28,15 @@ class Units:
         return cls(name, codes, [str(label) for label in labels])
 
 
-def is_donor_like(name: str) -> bool:
-    """Whether the column may name donors, which is reason enough to ask."""
-    found = words(name)
-    return bool(DONOR_WORDS.intersection(found)) and TRAIT_WORDS.isdisjoint(found)
-
-
-def is_donor_id(name: str) -> bool:
-    """Whether even numbers under this name are labels: PatientID, but not pct_mouse."""
-    return is_donor_like(name) and (DONOR_WORDS | ID_WORDS).issuperset(words(name))
-
-
-def _is_modelled_donor(table: SampleTable, formula: Formula, name: str) -> bool:
-    """study_subject_id as a factor names donors; patient_response is a group of them."""
+def _is_modelled(table: SampleTable, formula: Formula, name: str) -> bool:
+    """Whether the formula has the column as a factor, or as the grouping of a random term."""
+    if any(name in term.groups for term in formula.random_terms):
+        return True
     factors = [
         factor for factor in formula.factors if factor.expression.is_column and name in factor.expression.columns
     ]
     labels = is_donor_id(name) or not table.frame[name].dtype.is_numeric()
-    last = [word for word in words(name) if word not in ID_WORDS][-1]
-    return last in DONOR_WORDS and any(labels or factor.categorical for factor in factors)
+    return any(labels or factor.categorical for factor in factors)
 
 
 def repeating_donor_columns(table: SampleTable) -> list[str]:
@@ -69,12 +52,12 @@ def _may_hold_donors(column: pl.Series) -> bool:
 
 
 def choose_unit(table: SampleTable, formula: Formula, repeating: Sequence[str]) -> str:
-    if formula.random_terms:
-        return formula.random_terms[0].group
-    if modelled := [name for name in repeating if _is_modelled_donor(table, formula, name)]:
+    if modelled := [name for name in repeating if names_donors(name) and _is_modelled(table, formula, name)]:
         return modelled[0]
     keys = table.sample_keys
     donors = keys if len(keys) == 1 else [key for key in keys if is_donor_like(key)]
+    if not donors:
+        donors = [key for key in keys if any(term.groups == (key,) for term in formula.random_terms)]
     if len(donors) != 1:
         raise PbframeError(
             f"Samples are keyed by {listing(keys)}, and it is not clear which names the independent biological "
@@ -89,12 +72,6 @@ def suspected_units(table: SampleTable, name: str) -> Units:
     texts = [f"(missing {row})" if is_missing(value) else value for row, value in enumerate(column)]
     labels, codes = np.unique(texts, return_inverse=True)
     return Units(name, codes, labels.tolist())
-
-
-def has_fixed_term(basis: Basis, codes: Ints) -> bool:
-    """Whether the model gives each unit its own mean. If it fits one irregular set of means, it fits them all."""
-    means = np.random.default_rng(0).normal(size=(codes.max() + 1, 1))
-    return bool(np.abs(basis.residuals(means[codes])).max() < 1e-7)
 
 
 def unmodelled_repeats(units: Units, rows: Ints, where: str, guessed: bool) -> PbframeError:

@@ -1,6 +1,5 @@
 """Take a model's variables from the sample table, refusing what would be misread."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.design.language.formula import Formula, quoted
+from pbframe.design.names import TRAIT_WORDS, words
 from pbframe.errors import PbframeError, counted, listing, unknown
 from pbframe.io.missing import MISSING, is_missing
 from pbframe.io.tables.numbers import looks_numeric
@@ -57,7 +57,7 @@ class SampleTable:
                 f"{column.name} is of type {column.dtype}. Convert it to numbers or text with with_columns."
             )
         values = as_array(column)
-        missing = _missing(values)
+        missing = missing_values(values)
         self.refuse(missing, f"{column.name} is missing or not finite", "Fill it in, or filter those samples out.")
         if values.dtype == object:
             _refuse_near_twins(column.name, set(values))
@@ -83,15 +83,10 @@ def as_array(column: pl.Series) -> np.ndarray:
     return np.array(column.cast(pl.String).to_list(), dtype=object)
 
 
-def _missing(values: np.ndarray) -> np.ndarray:
+def missing_values(values: np.ndarray) -> np.ndarray:
     if values.dtype == object:
         return np.array([is_missing(value) for value in values], dtype=bool)
     return ~np.isfinite(values)
-
-
-def words(name: str) -> list[str]:
-    """`PatientID` and `patient_id` both hold the word patient."""
-    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 
 def _refuse_near_twins(name: str, levels: set[str]) -> None:
@@ -117,16 +112,23 @@ def check_bare_columns(
         column, either = values[name], f"Write C({quoted(name)}) for a factor"
         if column.dtype == object:
             _refuse_words_among_numbers(name, sorted(set(column)), either)
-        if column.dtype.kind not in "iu" or len(distinct := np.unique(column)) not in FEW_VALUES:
+        if column.dtype.kind not in "iuf" or (column != np.round(column)).any():
             continue
+        distinct, places = np.unique(column, return_inverse=True)
         if "age" in words(name) and distinct[-1] > FEW_VALUES[-1]:
             continue
-        if all(len(np.unique(units[column == value])) > 1 for value in distinct):
+        few = column.dtype.kind != "f" and len(distinct) in FEW_VALUES
+        units_by_value = np.bincount(np.unique(np.column_stack([places, units]), axis=0)[:, 0])
+        # Ids recur about equally often each, while amounts heap up around a typical one.
+        usual = np.median(units_by_value)
+        like_ids = len(distinct) > FEW_VALUES[-1] and usual >= 2 and units_by_value.max() <= usual + 1
+        like_ids = like_ids and TRAIT_WORDS.isdisjoint(words(name))
+        if like_ids or (few and units_by_value.min() > 1):
             raise PbframeError(
                 f"{name} holds the whole numbers {listing(distinct, 12)}, which could be labels or amounts. "
                 f"{either}, or I({quoted(name)}) for a slope."
             )
-        if 2 * len(distinct) <= len(column) and (np.diff(distinct) == 1).all():
+        if few and 2 * len(distinct) <= len(column) and (np.diff(distinct) == 1).all():
             notices.append(f"{name} ({listing(distinct, 12)}) is fitted as a slope. {either}.")
     return notices
 

@@ -9,8 +9,9 @@ import polars as pl
 
 from pbframe.design.permutations import Shuffler
 from pbframe.design.settings import FDR
-from pbframe.design.strata import Stratum, Verdict
+from pbframe.design.strata import Stratum
 from pbframe.design.study import Study
+from pbframe.design.verdicts import Verdict
 from pbframe.errors import PbframeError
 from pbframe.fitting.across_strata import chosen_verdicts, map_fits
 from pbframe.fitting.columns import keyed, stacked

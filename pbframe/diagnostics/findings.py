@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from pbframe.design.balance import Notice
-from pbframe.design.basis import Basis
+from pbframe.design.model_matrix.basis import Basis
 from pbframe.design.offsets import OffsetExpression, offset_doubts
-from pbframe.design.strata import Verdict
 from pbframe.design.study import Study
 from pbframe.design.variables import as_array
+from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.diagnostics.diagnosis import FEWEST_GENES, VARIABLE_GENES, Diagnosis
 from pbframe.errors import counted, listing
 from pbframe.fitting.stratum_fit import StratumFit
@@ -34,7 +34,7 @@ Finding = tuple[str, str]  # kind and message
 
 def findings(diagnosis: Diagnosis, study: Study) -> Iterator[Notice]:
     fit = diagnosis.fit
-    verdicts = fit.stratum.verdicts(study.hypotheses)
+    verdicts = judge_all(fit.stratum, study.hypotheses)
     if not any(verdict.ok for verdict in verdicts):
         return
     found = [*_about_genes(fit, study.offset)]

@@ -10,8 +10,8 @@ import polars as pl
 
 from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.settings import FDR
-from pbframe.design.strata import Verdict
 from pbframe.design.study import Study
+from pbframe.design.verdicts import Verdict
 from pbframe.diagnostics.comparing import COMPARED, with_changes
 from pbframe.fitting.across_strata import chosen_verdicts, map_fits
 from pbframe.fitting.columns import stacked

@@ -9,8 +9,9 @@ import polars as pl
 
 from pbframe.data.sums import Sums
 from pbframe.design.hypotheses import Hypothesis
-from pbframe.design.strata import Stratum, Verdict
+from pbframe.design.strata import Stratum
 from pbframe.design.study import Study
+from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.errors import PbframeError, unknown
 from pbframe.fitting.columns import stacked
 from pbframe.fitting.stratum_fit import StratumFit
@@ -49,7 +50,7 @@ def fit_strata(study: Study, sums: Sums, executor: Executor | None) -> list[Stra
         rows = stratum.rows
         own_sums = sums if len(rows) == len(library_size) else Sums(sums.genes, sums.counts[rows])
         own_offset = None if offset is None else offset[rows]
-        return StratumFit.of(study.settings, stratum, own_sums, library_size[rows], own_offset, pool)
+        return StratumFit.of(study.settings, stratum, study.hypotheses, own_sums, library_size[rows], own_offset, pool)
 
     return map_fits(fit, study.strata, executor, "Fitting strata")
 
@@ -77,7 +78,7 @@ def chosen_verdicts(study: Study, fits: Sequence[StratumFit], contrast: Any) -> 
     chosen = [
         (fit, tested)
         for fit in fits
-        if fit.method and (tested := [verdict for verdict in fit.stratum.verdicts(hypotheses) if verdict.ok])
+        if fit.method and (tested := [verdict for verdict in judge_all(fit.stratum, hypotheses) if verdict.ok])
     ]
     if not chosen:
         raise PbframeError("That contrast was not tested in any stratum. Choose one that was.")

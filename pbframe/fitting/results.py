@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.design.settings import Settings
-from pbframe.design.strata import Verdict
+from pbframe.design.verdicts import Verdict
 from pbframe.fitting.columns import EFFECT_COLUMNS, STATUS_CODE, STATUSES, TEST_COLUMNS, Status, frame_of
 from pbframe.methods.protocol import Statistics
 from pbframe.numerics import inference

@@ -10,7 +10,9 @@ from pbframe.data.sums import Sums
 from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.settings import Settings
 from pbframe.design.strata import Stratum
+from pbframe.design.verdicts import judge_all
 from pbframe.fitting.columns import keyed
+from pbframe.fitting.independence import refuse_copies, refuse_hidden_repeats
 from pbframe.fitting.preparation import Depths, expressed_genes
 from pbframe.fitting.results import result_rows
 from pbframe.methods.count_model import CountModel
@@ -42,6 +44,7 @@ class StratumFit:
         cls,
         settings: Settings,
         stratum: Stratum,
+        hypotheses: Sequence[Hypothesis],
         sums: Sums,
         library_size: Floats,
         given_offset: Floats | None,
@@ -49,6 +52,7 @@ class StratumFit:
         extensions: Sequence[Extension] = (),
     ) -> "StratumFit":
         """`sums`, `library_size` and `given_offset` hold the stratum's own samples."""
+        refuse_copies(stratum, sums.counts, library_size)
         tested = expressed_genes(sums.counts, library_size, stratum.basis.leverage, settings.min_count)
         counts = sums.counts if len(tested) == sums.genes.height else sums.counts.take(tested, axis=1)
         if given_offset is None:
@@ -57,13 +61,15 @@ class StratumFit:
             depths = Depths.given(given_offset, library_size)
         abundance = depths.mean_log2_cpm(sums.counts)
         data = Observations(stratum, counts, Exposure.by_sample(depths.offset), abundance[tested])
+        if settings.unit is None and not stratum.repeats:
+            refuse_hidden_repeats(data, judge_all(stratum, hypotheses))
         for extend in extensions:
             data = extend(data)
         return cls(settings, sums.genes["gene"], abundance, tested, depths, data, _fit_method(data, settings, executor))
 
     def results(self, hypotheses: Sequence[Hypothesis], executor: Executor | None) -> pl.DataFrame:
         """Its rows of `fit.results`."""
-        settings, verdicts = self.settings, self.stratum.verdicts(hypotheses)
+        settings, verdicts = self.settings, judge_all(self.stratum, hypotheses)
         statistics: Iterable[Statistics] = ()
         if self.method and (testable := [verdict for verdict in verdicts if verdict.ok]):
             null_values = inference.null_values(settings.alternative, settings.threshold)
@@ -91,6 +97,6 @@ class StratumFit:
 
 
 def _fit_method(data: Observations, settings: Settings, executor: Executor | None) -> Method | None:
-    if data.stratum.least_df < 1 or not data.counts.size:
+    if not data.stratum.can_be_fitted or not data.counts.size:
         return None
     return method_class(settings.test, data.stratum.is_mixed).fit(data, settings, executor)

@@ -9,16 +9,18 @@ from typing import Any, Self
 import numpy as np
 
 from pbframe.design.settings import Settings
-from pbframe.design.strata import Verdict, stacked_weights
+from pbframe.design.verdicts import Verdict, stacked_weights
 from pbframe.methods.count_model import CountModel, describe_dispersion, fit_count_model
 from pbframe.methods.null_fits import NullTask, run_null_tasks
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Estimates, Method, Statistics
 from pbframe.methods.scale import Scale
+from pbframe.methods.unit_scale import UnitScaler, UnitScales, count_working_fit, scaled_estimates
 from pbframe.numerics.arrays import Flags, Floats
 from pbframe.numerics.gene_models import GeneModels, GlmEstimates, estimate_block
 from pbframe.numerics.layout import Combinations
 from pbframe.numerics.nested import NestedDesigns
+from pbframe.numerics.small_counts import MomentTable, moment_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,8 @@ class FittedContrast:
     nested: NestedDesigns
     estimate: Floats
     variance: Floats
-    df: Floats  # the fewest of any row
+    scale: Scale  # that `variance` includes; its degrees of freedom are the fewest of any row
+    unit_scales: UnitScales | None  # where the verdict asks for them
     unbounded: Flags  # in any row
     value_at_fit: Floats
 
@@ -43,8 +46,15 @@ class NegativeBinomialMethod(Method):
     scale: Scale
 
     def estimates(self, combinations: Combinations, executor: Executor | None) -> Estimates:
-        found, df = self._scaled_estimates(combinations, executor)
-        return Estimates(found.value, found.variance, df)
+        found, df = self._model_estimates(combinations, executor)
+        return scaled_estimates(
+            self.data,
+            combinations,
+            Estimates(found.value, found.variance, df),
+            self.scale,
+            lambda: self._unit_scaler,
+            executor,
+        )
 
     def statistics(
         self, verdicts: Sequence[Verdict], null_values: Sequence[float], executor: Executor | None
@@ -67,7 +77,7 @@ class NegativeBinomialMethod(Method):
         executor: Executor | None,
     ) -> Statistics:
         """`null_fits` holds what this contrast's null tasks returned."""
-        chi_squares = {value: null_fits[value].deviance_increase / self.scale.value for value in null_values}
+        chi_squares = {value: null_fits[value].deviance_increase / contrast.scale.value for value in null_values}
         converged = np.logical_and.reduce([self.converged, *(null.converged for null in null_fits.values())])
         return statistics_of(contrast, chi_squares, converged)
 
@@ -75,30 +85,49 @@ class NegativeBinomialMethod(Method):
         """combinations x genes."""
         return np.broadcast_to(self.scale.df, unbounded.shape)
 
-    def nested_designs(self, verdict: Verdict) -> NestedDesigns:
-        return self.data.nested_designs(verdict)
+    @cached_property
+    def table(self) -> MomentTable:
+        """At the typical dispersion. The moments depend on it only weakly."""
+        return moment_table(float(np.median(self.models.dispersion)))
+
+    @cached_property
+    def _unit_scaler(self) -> UnitScaler:
+        poisson_scale = 1 / (1 + self.models.dispersion * self.models.counts.mean(axis=0))
+        return UnitScaler(
+            self.data,
+            self.models,
+            partial(count_working_fit, self.table),
+            poisson_scale,
+            borrows=self.settings.dispersion == "shrunk",
+        )
 
     def describe_glm(self) -> str:
         formula = self.data.stratum.formula_text
         return f"Each gene was fitted with the negative binomial generalised linear model {formula}."
 
-    def _scaled_estimates(self, combinations: Combinations, executor: Executor | None) -> tuple[GlmEstimates, Floats]:
-        found = self.models.map(partial(estimate_block, combinations), executor)
-        np.multiply(found.variance, self.scale.value, out=found.variance)
-        return found, self.estimate_df(combinations, found.unbounded, executor)
+    def _model_estimates(self, combinations: Combinations, executor: Executor | None) -> tuple[GlmEstimates, Floats]:
+        """With their degrees of freedom."""
+        on_solver = self.data.stratum.solver.weights(combinations)
+        found = self.models.map(partial(estimate_block, on_solver), executor)
+        return found, self.estimate_df(on_solver, found.unbounded, executor)
 
     def _fitted_contrasts(self, verdicts: Sequence[Verdict], executor: Executor | None) -> Iterator[FittedContrast]:
         """All are estimated in one pass over the counts."""
         combinations, rows_of = stacked_weights(verdicts)
-        found, df = self._scaled_estimates(combinations, executor)
+        found, df = self._model_estimates(combinations, executor)
         for verdict in verdicts:
-            rows = rows_of[verdict.hypothesis]
+            rows, nested = rows_of[verdict.hypothesis], self.data.nested_designs_for(verdict)
+            scale, unit_scales = Scale(self.scale.value, df[rows].min(axis=0)), None
+            if verdict.by_unit_scores and verdict.weights is not None:
+                unit_scales = self._unit_scaler.scales(nested, verdict.weights, scale.df, executor)
+                scale = unit_scales.plain
             yield FittedContrast(
                 verdict,
-                self.nested_designs(verdict),
+                nested,
                 estimate=found.value[rows.start],
-                variance=found.variance[rows.start],
-                df=df[rows].min(axis=0),
+                variance=found.variance[rows.start] * scale.value,
+                scale=scale,
+                unit_scales=unit_scales,
                 unbounded=np.logical_or.reduce(found.unbounded[rows]),
                 value_at_fit=found.value_at_fit[rows.start],
             )
@@ -113,7 +142,7 @@ def statistics_of(contrast: FittedContrast, chi_squares: Mapping[float, Floats],
         converged,
         chi_squares,
         df_num=contrast.nested.df,
-        df_den=contrast.df,
+        df_den=contrast.scale.df,
     )
 
 
@@ -125,7 +154,10 @@ class KnownDispersionMethod(NegativeBinomialMethod):
 
     @classmethod
     def fit(cls, data: Observations, settings: Settings, executor: Executor | None) -> Self:
-        fitted = fit_count_model(data, settings.dispersion, executor)
+        return cls.of(data, settings, fit_count_model(data, settings.dispersion, executor))
+
+    @classmethod
+    def of(cls, data: Observations, settings: Settings, fitted: CountModel) -> Self:
         scale = Scale.known(fitted.models.size)
         return cls(data, settings, fitted.converged, fitted.models, fitted.deviance, scale, fitted)
 

@@ -49,15 +49,15 @@ class NullTask:
 
     def fit_null(self) -> NullFit:
         nested, models = self.nested, self.models
-        problem, full, full_deviance = models.problem(nested.null), models.solution(), self.full_deviance
+        problem, full, full_deviance = models.problem(), models.solution(), self.full_deviance
         # The null design cannot move the contrast, so the offset sets its value.
         if nested.local_samples is None:
             offset = models.exposure.offset + self.null_value * nested.log_mean_per_contrast[:, None]
         else:  # the offset also holds the other coefficients, at the full fit
             offset = full.log_mean + np.outer(nested.log_mean_per_contrast, self.null_value - self.value_at_fit)
-            full_deviance = deviances_of(problem, full).total
+            full_deviance = deviances_of(nested.full, problem, full).total
         null = irls.fit(nested.null, problem, offset, starting_means=models.moments(full.log_mean).means)
-        deviances = deviances_of(problem, null)
+        deviances = deviances_of(nested.null, problem, null)
         increase = np.maximum(deviances.total - full_deviance, 0) * nested.local_variance_share
         return NullFit(problem, null, deviances.by_count, increase)
 
@@ -71,23 +71,11 @@ class NullTask:
 
     @property
     def gene_blocks(self) -> list[slice]:
-        return gene_blocks(len(self.nested.full.codes), self.models.size)
+        return gene_blocks(len(self.nested.full.dense), self.models.size)
 
     def split(self) -> Iterator[Self]:
         """A task for each block of genes, holding only the samples that it uses."""
-        whole = self if self.nested.local_samples is None else replace(self, models=self._local_models())
-        return map(whole.of, self.gene_blocks)
-
-    def _local_models(self) -> GeneModels:
-        models, samples = self.models, self.nested.local_samples
-        assert samples is not None
-        return replace(
-            models,
-            design=self.nested.full._replace(dense=models.design.dense[samples]),
-            exposure=models.exposure.of_samples(samples),
-            counts=models.counts[samples],
-            coefficients=models.coefficients._replace(levels=models.coefficients.levels[self.nested.local_levels]),
-        )
+        return map(replace(self, models=self.models.on_samples_of(self.nested)).of, self.gene_blocks)
 
 
 def run_null_tasks(by_contrast: Sequence[Sequence[NullTask]], executor: Executor | None) -> Iterator[dict[float, Any]]:

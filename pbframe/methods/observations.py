@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
-from pbframe.design.strata import Stratum, Verdict
+from pbframe.design.strata import Stratum
+from pbframe.design.verdicts import Verdict
 from pbframe.numerics.arrays import Counts, Floats
 from pbframe.numerics.exposure import Exposure
 from pbframe.numerics.gene_models import GeneModels
-from pbframe.numerics.nested import NestedDesigns, nest
+from pbframe.numerics.layout import Combinations
+from pbframe.numerics.nested import NestedDesigns, nest, nest_locally
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +21,17 @@ class Observations:
     abundance: Floats  # each gene's mean log2 CPM, on which trends are fitted
 
     def unfitted_models(self) -> GeneModels:
-        return GeneModels.unfitted(self.stratum.basis.design, self.exposure, self.counts)
+        """On the solver's form of the design, whose weights `stratum.solver.weights` gives."""
+        return GeneModels.unfitted(self.stratum.solver.design, self.exposure, self.counts)
 
-    def nested_designs(self, verdict: Verdict) -> NestedDesigns:
-        hypothesis, basis = verdict.hypothesis, self.stratum.basis
+    def nested_designs(self, weights: Combinations, may_be_local: bool) -> NestedDesigns:
+        """`may_be_local` says that the contrast is a single one, and gives no covariate a weight."""
+        basis, solver = self.stratum.basis, self.stratum.solver
+        if may_be_local and not self.stratum.is_mixed and (local := nest_locally(basis.design, basis.members, weights)):
+            return local
+        return nest(solver.design, solver.weights(weights), basis.design.sample_weights(weights)[:, 0])
+
+    def nested_designs_for(self, verdict: Verdict) -> NestedDesigns:
+        hypothesis = verdict.hypothesis
         assert hypothesis.raw is not None and verdict.weights is not None
-        on_levels_alone = not (hypothesis.raw.dense.any() or hypothesis.joint)
-        return nest(basis.design, basis.members, verdict.weights, on_levels_alone)
+        return self.nested_designs(verdict.weights, not (hypothesis.raw.dense.any() or hypothesis.joint))

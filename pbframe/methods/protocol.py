@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pbframe.design.settings import Settings
-from pbframe.design.strata import Verdict
+from pbframe.design.verdicts import Verdict
 from pbframe.methods.count_model import CountModel, fit_count_model
 from pbframe.methods.observations import Observations
 from pbframe.numerics import inference
@@ -95,6 +95,17 @@ class Method(ABC):
 
     @abstractmethod
     def describe(self) -> Description: ...
+
+    def describe_unit_scores(self, verdicts: Sequence[Verdict]) -> str:
+        """What every method does for the contrasts whose verdicts ask for it."""
+        if not any(verdict.ok and verdict.by_unit_scores for verdict in verdicts):
+            return ""
+        unit = self.data.stratum.all_units.name
+        return (
+            f" For comparisons within each {unit}, the variance came from how the contrast varied from one {unit} to "
+            "the next (a sandwich estimator with a leverage correction and Satterthwaite degrees of freedom), "
+            "moderated across genes."
+        )
 
     def arrays(self) -> dict[str, Floats]:
         """Its own estimates for each gene, by the name of their column in `fit.genes`."""

@@ -45,7 +45,7 @@ class QuasiBlock:
     def __init__(self, table: MomentTable, models: GeneModels) -> None:
         self.table, self.problem = table, models.problem()
         self.solution = irls.fit(models.design, self.problem, models.exposure.offset)
-        self.deviances = deviances_of(self.problem, self.solution)
+        self.deviances = deviances_of(models.design, self.problem, self.solution)
         self.projector = models.projector(self.solution.log_mean)
         self.one_minus_leverage = 1 - self.projector.leverages()
         self.one_minus_leverage *= self.one_minus_leverage > NEGLIGIBLE_DF

@@ -1,7 +1,7 @@
 """`robust_ql`, the default: `ql`'s estimate, with a test that a few extreme samples cannot carry.
 
-`numerics.clipping` regresses the null model's clipped deviance residuals on the contrast. That gives a t, which is
-corrected for the samples' unequal weights and for skewness. The statistic is
+`numerics.robust.clipping` regresses the null model's clipped deviance residuals on the contrast. That gives a t,
+which is corrected for the samples' unequal weights and for skewness. The statistic is
 
     min(that t, MOST_T_OVER_QL_T x `ql`'s t),
 
@@ -9,6 +9,7 @@ or zero where the regression and the fold change disagree in sign. Its degrees o
 variance of the full model's clipped residuals.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pbframe.design.settings import FDR, Settings
-from pbframe.methods.negative_binomial import FittedContrast
+from pbframe.methods.negative_binomial import FittedContrast, NegativeBinomialMethod
 from pbframe.methods.null_fits import NullTask
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Description, Significance, Statistics
@@ -27,16 +28,20 @@ from pbframe.methods.scale import Scale
 from pbframe.numerics.across_genes.moderation import moderate
 from pbframe.numerics.across_genes.trend import Smoother
 from pbframe.numerics.arrays import Flags, Floats, Ints, for_genes
-from pbframe.numerics.clipping import (
+from pbframe.numerics.gene_models import GeneModels
+from pbframe.numerics.inference import benjamini_hochberg
+from pbframe.numerics.least_squares import Projector
+from pbframe.numerics.linear import Coefficients
+from pbframe.numerics.robust.clipping import (
+    CLIPPED_NORMAL_VARIANCE,
     ClippedRegression,
     FullFitResiduals,
     clipped_chi_square,
     regress_clipped,
     summarise_full_fit,
 )
-from pbframe.numerics.gene_models import GeneModels
-from pbframe.numerics.inference import benjamini_hochberg
-from pbframe.numerics.small_counts import MomentTable, centred_residuals
+from pbframe.numerics.robust.unit_scores import regress_clipped_units
+from pbframe.numerics.small_counts import CentredResiduals, MomentTable, centred_residuals
 
 # The cap keeps a fold change near zero from being significant.
 MOST_T_OVER_QL_T = 1.1
@@ -68,21 +73,49 @@ class ClippedNullFits(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ClippingTask(NullTask):
+class ClippingTask(NullTask, ABC):
     """Fit the null model, clip its residuals, and regress them on the contrast."""
 
     table: MomentTable
-    full_fit: FullFitResiduals
 
     def run(self) -> ClippedNullFits:
         null = self.fit_null()
         weights = self.models.moments(null.solution.log_mean).weights
         centred = centred_residuals(self.table, null.problem.counts, null.solution.log_mean, null.deviances)
-        regression = regress_clipped(self.nested, weights, centred, self.full_fit)
+        regression = self.regress(weights, centred, null.solution.coefficients)
         return ClippedNullFits(null.deviance_increase, null.solution.converged, regression)
+
+    @abstractmethod
+    def regress(self, weights: Floats, centred: CentredResiduals, coefficients: Coefficients) -> ClippedRegression:
+        """All three are of the null fit."""
+
+
+@dataclass(frozen=True, eq=False)
+class SampleClippingTask(ClippingTask):
+    """Clips each sample."""
+
+    full_fit: FullFitResiduals
+
+    def regress(self, weights: Floats, centred: CentredResiduals, coefficients: Coefficients) -> ClippedRegression:
+        return regress_clipped(self.nested, weights, centred, self.full_fit)
 
     def of(self, genes: slice | np.ndarray) -> Self:
         return replace(super().of(genes), full_fit=for_genes(self.full_fit, genes))
+
+
+@dataclass(frozen=True, eq=False)
+class UnitClippingTask(ClippingTask):
+    """Clips each unit's score."""
+
+    units: Ints  # of all the stratum's samples
+
+    def regress(self, weights: Floats, centred: CentredResiduals, coefficients: Coefficients) -> ClippedRegression:
+        nested, precision = self.nested, self.models.precision
+        residuals = centred.values
+        if len(precision):
+            residuals = Projector(nested.null, weights, precision).standardised_residuals(residuals, coefficients)
+        units = self.units if nested.local_samples is None else self.units[nested.local_samples]
+        return regress_clipped_units(nested, units, Projector(nested.full, weights, precision), residuals)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +149,40 @@ class RobustStatistics(Statistics):
         return genes[called_by_ql & weakened & (p_adjusted[genes] >= FDR) & ~self.unbounded[genes]]
 
 
+class RobustTest(NegativeBinomialMethod):
+    """The choice between clipping samples and clipping whole units, which a contrast's verdict makes."""
+
+    @abstractmethod
+    def sample_task(self, task: NullTask) -> NullTask: ...
+
+    @abstractmethod
+    def sample_test(self, ql_test: Statistics, null_fits: Mapping[float, ClippedNullFits]) -> Statistics: ...
+
+    def null_tasks(self, contrast: FittedContrast, null_values: Sequence[float]) -> list[NullTask]:
+        tasks = super().null_tasks(contrast, null_values)
+        if contrast.unit_scales is None:
+            return list(map(self.sample_task, tasks))
+        return [UnitClippingTask(**vars(task), table=self.table, units=self.data.stratum.units) for task in tasks]
+
+    def test(
+        self,
+        contrast: FittedContrast,
+        null_values: Sequence[float],
+        null_fits: Mapping[float, Any],
+        executor: Executor | None,
+    ) -> Statistics:
+        ql_test, verdict = super().test(contrast, null_values, null_fits, executor), contrast.verdict
+        if verdict.fewest_units == 1 and not verdict.hypothesis.joint:
+            return ql_test  # a group's only unit is the question, and must not be clipped away
+        if contrast.unit_scales is None:
+            return self.sample_test(ql_test, null_fits)
+        return RobustStatistics.of(ql_test, null_fits, contrast.unit_scales.clipped, MOST_T_OVER_QL_T)
+
+
 @dataclass(frozen=True, eq=False)
-class RobustQuasiLikelihood(QuasiLikelihood):
+class RobustQuasiLikelihood(RobustTest, QuasiLikelihood):
     """`scale` still gives the standard errors. `clipped_scale` is the variance that the test divides by."""
 
-    table: MomentTable
     residuals: FullFitResiduals
     clipped_scale: Scale
 
@@ -136,25 +198,17 @@ class RobustQuasiLikelihood(QuasiLikelihood):
             models=replace(models, coefficients=quasi.glm.coefficients),
             deviance=quasi.glm.deviance,
             scale=quasi_scale(quasi, smoother),
-            table=table,
             residuals=residuals,
             clipped_scale=Scale.of(
-                moderate(residuals.clipped_variance, residuals.df, smoother, tiered=True), quasi.poisson_scale
+                moderate(residuals.clipped_variance, residuals.df, smoother, tiered=True),
+                CLIPPED_NORMAL_VARIANCE * quasi.poisson_scale,
             ),
         )
 
-    def null_tasks(self, contrast: FittedContrast, null_values: Sequence[float]) -> list[NullTask]:
-        plain = super().null_tasks(contrast, null_values)
-        return [ClippingTask(**vars(task), table=self.table, full_fit=self.residuals) for task in plain]
+    def sample_task(self, task: NullTask) -> NullTask:
+        return SampleClippingTask(**vars(task), table=self.table, full_fit=self.residuals)
 
-    def test(
-        self,
-        contrast: FittedContrast,
-        null_values: Sequence[float],
-        null_fits: Mapping[float, Any],
-        executor: Executor | None,
-    ) -> Statistics:
-        ql_test = super().test(contrast, null_values, null_fits, executor)
+    def sample_test(self, ql_test: Statistics, null_fits: Mapping[float, ClippedNullFits]) -> Statistics:
         return RobustStatistics.of(ql_test, null_fits, self.clipped_scale, MOST_T_OVER_QL_T)
 
     def describe(self) -> Description:

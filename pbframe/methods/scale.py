@@ -7,7 +7,6 @@ import numpy as np
 from pbframe.numerics.across_genes.moderation import Moderated
 from pbframe.numerics.arrays import Floats
 
-SMALLEST_SCALE = 1e-10  # counts that fit exactly must not divide by zero
 LEAST_DF = 0.01  # with no information on its scale, a gene gets a p-value near one
 
 
@@ -23,9 +22,5 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, moderated: Moderated, poisson_scale: Floats) -> "Scale":
-        """`poisson_scale` is the scale of a gene that has only counting noise.
-
-        Without a prior, tied counts would claim a variance of zero, so that is then the least.
-        """
-        floor = np.where(moderated.prior_df > 0, SMALLEST_SCALE, poisson_scale)
-        return cls(np.maximum(moderated.posterior, floor), np.maximum(moderated.total_df, LEAST_DF))
+        """`poisson_scale` is the scale of a gene that has only counting noise. No gene can vary less."""
+        return cls(np.maximum(moderated.posterior, poisson_scale), np.maximum(moderated.total_df, LEAST_DF))

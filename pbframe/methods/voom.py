@@ -3,23 +3,26 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from pbframe.design.settings import Settings
-from pbframe.design.strata import Verdict, stacked_weights
+from pbframe.design.verdicts import Verdict, stacked_weights
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Description, Estimates, Method, Statistics
 from pbframe.methods.scale import Scale
+from pbframe.methods.unit_scale import UnitScaler, WorkingFit, scaled_estimates
 from pbframe.numerics.across_genes.moderation import moderate
 from pbframe.numerics.across_genes.trend import Smoother
 from pbframe.numerics.arrays import Floats, dense_floats, dot
 from pbframe.numerics.gene_models import GeneModels, estimate_block
 from pbframe.numerics.layout import Combinations
-from pbframe.numerics.linear import Projector, combine, fitted, variances
+from pbframe.numerics.least_squares import Projector, fitted
+from pbframe.numerics.linear import combine
 from pbframe.numerics.nested import NestedDesigns
+from pbframe.numerics.small_counts import CentredResiduals
 
 SPAN = 0.5  # of the genes, in each window of the mean-variance trend
 
@@ -42,6 +45,7 @@ class Voom(Method):
 
     trend: MeanVarianceTrend
     scale: Scale  # the moderated residual variance
+    poisson_scale: Floats
 
     @classmethod
     def fit(cls, data: Observations, settings: Settings, executor: Executor | None) -> Self:
@@ -52,27 +56,45 @@ class Voom(Method):
         df = np.full(models.size, float(data.stratum.basis.residual_df))
         no_trend = Smoother(np.zeros(models.size))  # the weights have already taken it out
         moderated = moderate(variance, df, no_trend, robust=False, tiered=False)
-        poisson_scale = np.exp(-points.log_count) * trend.weights_at(points.log_count)
-        return cls(data, settings, np.ones(models.size, dtype=bool), trend, Scale.of(moderated, poisson_scale))
+        mean = np.maximum(np.exp(points.log_count) - 0.5, 1e-3)
+        # Counting noise gives log(y + ½) at least the variance μ / (μ + 1)².
+        poisson_scale = mean / np.square(mean + 1) * trend.weights_at(points.log_count)
+        return cls(
+            data, settings, np.ones(models.size, dtype=bool), trend, Scale.of(moderated, poisson_scale), poisson_scale
+        )
 
     def estimates(self, combinations: Combinations, executor: Executor | None) -> Estimates:
-        found = self.data.unfitted_models().map(partial(_estimate_block, self.trend, combinations), executor)
-        return Estimates(
-            found.value, found.variance * self.scale.value, np.broadcast_to(self.scale.df, found.value.shape)
+        unscaled = self._unscaled(combinations, executor)
+        return scaled_estimates(
+            self.data, combinations, unscaled, self.scale, lambda: self._unit_scaler, executor, may_be_local=False
+        )
+
+    def _unscaled(self, combinations: Combinations, executor: Executor | None) -> Estimates:
+        task = partial(_estimate_block, self.trend, self.data.stratum.solver.weights(combinations))
+        found = self.data.unfitted_models().map(task, executor)
+        return Estimates(found.value, found.variance, np.broadcast_to(self.scale.df, found.value.shape))
+
+    @cached_property
+    def _unit_scaler(self) -> UnitScaler:
+        return UnitScaler(
+            self.data, self.data.unfitted_models(), partial(_working_fit, self.trend), self.poisson_scale, borrows=True
         )
 
     def statistics(
         self, verdicts: Sequence[Verdict], null_values: Sequence[float], executor: Executor | None
     ) -> Iterator[Statistics]:
         combinations, rows_of = stacked_weights(verdicts)
-        found, never = self.estimates(combinations, executor), np.zeros(len(self.converged), dtype=bool)
+        found, never = self._unscaled(combinations, executor), np.zeros(len(self.converged), dtype=bool)
         for verdict in verdicts:
-            first_row = rows_of[verdict.hypothesis].start
-            estimate, variance, df_num = found.value[first_row], found.variance[first_row], 1
+            assert verdict.weights is not None
+            nested = cache(partial(self.data.nested_designs, verdict.weights, may_be_local=False))
+            scale, first_row, df_num = self.scale, rows_of[verdict.hypothesis].start, 1
+            if verdict.by_unit_scores:
+                scale = self._unit_scaler.scales(nested(), verdict.weights, scale.df, executor).plain
+            estimate, variance = found.value[first_row], found.variance[first_row] * scale.value
             if verdict.hypothesis.joint:
-                nested = self.data.nested_designs(verdict)
-                explained = self.data.unfitted_models().map(partial(_joint_block, self.trend, nested), executor)
-                chi_squares, df_num = {0.0: explained / self.scale.value}, nested.df
+                explained = self.data.unfitted_models().map(partial(_joint_block, self.trend, nested()), executor)
+                chi_squares, df_num = {0.0: explained / scale.value}, nested().df
             else:
                 chi_squares = {value: np.square(estimate - value) / variance for value in null_values}
             yield Statistics(
@@ -83,13 +105,13 @@ class Voom(Method):
                 converged=self.converged,
                 chi_squares=chi_squares,
                 df_num=df_num,
-                df_den=self.scale.df,
+                df_den=scale.df,
             )
 
     def log_expected_counts(self, rows: Combinations, executor: Executor | None) -> Estimates:
         """From the count model, since a mean of logs is not the log of a mean."""
         fitted = self.count_model
-        found = fitted.models.map(partial(estimate_block, rows), executor)
+        found = fitted.models.map(partial(estimate_block, self.data.stratum.solver.weights(rows)), executor)
         value = np.where(fitted.converged, found.value, np.nan)
         return Estimates(value, found.variance, np.broadcast_to(np.inf, value.shape))
 
@@ -132,6 +154,13 @@ def _weighted(trend: MeanVarianceTrend, models: GeneModels) -> tuple[Projector, 
     return Projector(models.design, weights), response
 
 
+def _working_fit(trend: MeanVarianceTrend, models: GeneModels) -> WorkingFit:
+    projector, response = _weighted(trend, models)
+    fixed_part = fitted(models.design, projector.coefficients(response))
+    residuals = CentredResiduals((response - fixed_part) * projector.root_weights, np.ones_like(response))
+    return WorkingFit(projector, residuals, fixed_part)
+
+
 def _variance_block(trend: MeanVarianceTrend, models: GeneModels) -> Floats:
     return _residual_variance(*_weighted(trend, models))
 
@@ -139,9 +168,9 @@ def _variance_block(trend: MeanVarianceTrend, models: GeneModels) -> Floats:
 def _estimate_block(trend: MeanVarianceTrend, combinations: Combinations, models: GeneModels) -> _LeastSquares:
     projector, response = _weighted(trend, models)
     value = combine(combinations, projector.coefficients(response))
-    return _LeastSquares(value, variances(combinations, projector.information))
+    return _LeastSquares(value, projector.system.variances(combinations))
 
 
 def _joint_block(trend: MeanVarianceTrend, nested: NestedDesigns, models: GeneModels) -> Floats:
     projector, response = _weighted(trend, models)
-    return nested.wald_chi_square(projector.weights, models.level_precision, response)
+    return nested.wald_chi_square(projector.weights, models.precision, response)

@@ -36,22 +36,20 @@ class WaldTest(NegativeBinomialMethod):
         executor: Executor | None,
     ) -> Statistics:
         if contrast.verdict.hypothesis.joint:
-            chi_squares = {0.0: self.models.map(partial(_joint_block, contrast.nested), executor) / self.scale.value}
+            chi_squares = {
+                0.0: self.models.map(partial(_joint_block, contrast.nested), executor) / contrast.scale.value
+            }
         else:
             chi_squares = {value: np.square(contrast.estimate - value) / contrast.variance for value in null_values}
         converged = self.converged.copy()
         for value, null in null_fits.items():
-            chi_squares[value][contrast.unbounded] = null.deviance_increase
+            chi_squares[value][contrast.unbounded] = null.deviance_increase / contrast.scale.value[contrast.unbounded]
             converged[contrast.unbounded] &= null.converged
         return statistics_of(contrast, chi_squares, converged)
 
 
 def _joint_block(nested: NestedDesigns, models: GeneModels) -> Floats:
-    log_mean = models.log_mean()
-    fixed_part = log_mean - models.exposure.offset
-    if models.level_precision.any():
-        fixed_part -= models.coefficients.levels[models.design.codes]
-    return nested.wald_chi_square(models.moments(log_mean).weights, models.level_precision, fixed_part)
+    return nested.wald_chi_square(models.moments(models.log_mean()).weights, models.precision, models.fixed_part())
 
 
 class Wald(WaldTest, KnownDispersionMethod):

@@ -13,9 +13,8 @@ from pbframe.numerics import irls
 from pbframe.numerics.arrays import Flags, Floats, Ints, for_genes
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.irls import Solution
-from pbframe.numerics.layout import Design
+from pbframe.numerics.least_squares import AnyDesign, Projector
 from pbframe.numerics.likelihood import log_likelihood, moments
-from pbframe.numerics.linear import Information, factorise
 from pbframe.numerics.search import Objective, maximise
 
 LARGEST_DISPERSION = 1e4
@@ -39,16 +38,12 @@ def poisson_cv2(counts: Floats) -> Floats:
     return 1 / np.maximum(counts.mean(axis=0), 1e-8)
 
 
-def dense_log_determinant(information: Information) -> Floats:
-    return -2 * np.log(np.einsum("jjg->jg", information.cholesky)).sum(axis=0)
-
-
 def by_moments(models: GeneModels) -> Floats:
     poisson = replace(models, dispersion=np.zeros(models.size)).problem()
     return _moment_estimate(models.design, poisson.counts, irls.fit(models.design, poisson, models.exposure.offset))
 
 
-def _moment_estimate(design: Design, counts: Floats, solution: Solution) -> Floats:
+def _moment_estimate(design: AnyDesign, counts: Floats, solution: Solution) -> Floats:
     means = np.exp(solution.log_mean)
     df_correction = len(counts) / max(len(counts) - design.columns, 1)
     beyond_poisson = np.square(counts - means).sum(axis=0) * df_correction - means.sum(axis=0)
@@ -81,8 +76,7 @@ class DispersionLikelihood:
         if self.cox_reid:
             weights = moments(log_mean, problem.dispersion).weights
             np.maximum(weights, SMALLEST_WEIGHT, out=weights)
-            information = factorise(self.design, weights, problem.level_precision)
-            value += 0.5 * (np.log(information.level_variance).sum(axis=0) - dense_log_determinant(information))
+            value -= 0.5 * Projector(self.design, weights).system.log_determinant()
         return value
 
 

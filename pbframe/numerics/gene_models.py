@@ -11,9 +11,12 @@ from pbframe.numerics import irls
 from pbframe.numerics.arrays import Counts, Flags, Floats, PerGene, dense_floats, for_genes, gene_blocks, join_blocks
 from pbframe.numerics.exposure import Exposure
 from pbframe.numerics.irls import Problem, Solution
-from pbframe.numerics.layout import Combinations, Design
+from pbframe.numerics.layout import Combinations
+from pbframe.numerics.least_squares import AnyDesign, Projector, fitted, log_means, penalty, zero_coefficients
 from pbframe.numerics.likelihood import Dispersion, Moments, moments, unit_deviances
-from pbframe.numerics.linear import Coefficients, Projector, combine, log_means, penalty, variances
+from pbframe.numerics.linear import Coefficients, combine
+from pbframe.numerics.nested import NestedDesigns
+from pbframe.numerics.sparse.system import SparseDesign
 from pbframe.tasks import ordered_map
 
 PSEUDO_COUNT = 0.125  # for a sample of average exposure
@@ -26,17 +29,17 @@ UNBOUNDED_VARIANCE_RATIO = (
 class GeneModels:
     """One model for each gene, all on one design: log μ = offset + Xβ."""
 
-    design: Design
+    design: AnyDesign
     exposure: Exposure
     counts: Counts  # samples x genes
     dispersion: Floats  # each gene's α
-    level_precision: Floats  # for each gene, one over the variance of a random intercept; zero for fixed levels
+    precision: Floats  # of the random terms, as `sparse.system` lays it out; no rows where there are none
     coefficients: Coefficients
 
     @classmethod
-    def unfitted(cls, design: Design, exposure: Exposure, counts: Counts) -> "GeneModels":
+    def unfitted(cls, design: AnyDesign, exposure: Exposure, counts: Counts) -> "GeneModels":
         zeros, nothing = np.zeros(counts.shape[1]), np.empty((0, counts.shape[1]))
-        return cls(design, exposure, counts, zeros, zeros, Coefficients(nothing, nothing))
+        return cls(design, exposure, counts, zeros, nothing, Coefficients(nothing, nothing))
 
     @property
     def size(self) -> int:
@@ -53,9 +56,33 @@ class GeneModels:
             exposure=self.exposure.of_genes(genes),
             counts=self.counts[:, genes],
             dispersion=self.dispersion[genes],
-            level_precision=self.level_precision[genes],
+            precision=for_genes(self.precision, genes),
             coefficients=for_genes(self.coefficients, genes),
         )
+
+    def on_samples_of(self, nested: NestedDesigns) -> "GeneModels":
+        """For a local test: on its own samples and design, with the whole fit held in the offsets."""
+        if (samples := nested.local_samples) is None:
+            return self
+        exposure = self.exposure.of_samples(samples)
+        if isinstance(self.design, SparseDesign):
+            log_mean = self.design.fitted(self.coefficients, samples) + exposure.offset
+        else:
+            log_mean = log_means(self.design.of(samples), self.coefficients, exposure.offset)
+        return replace(
+            self,
+            design=nested.full,
+            exposure=replace(exposure, offset=log_mean),
+            counts=self.counts[samples],
+            coefficients=zero_coefficients(nested.full, self.size),
+        )
+
+    def fixed_part(self) -> Floats:
+        """Xβ, without the offsets and the random effects."""
+        levels = self.coefficients.levels
+        if isinstance(self.design, SparseDesign):
+            levels = levels * self.design.is_fixed[: len(levels), None]
+        return fitted(self.design, self.coefficients._replace(levels=levels))
 
     def blocks(self) -> list[slice]:
         return gene_blocks(len(self.counts), self.size)
@@ -64,10 +91,9 @@ class GeneModels:
         """Run a task on each block of genes, and join what it returns."""
         return join_blocks(ordered_map(task, _Blocks(self), executor, label))
 
-    def problem(self, design: Design | None = None) -> Problem:
-        """What the solver needs to fit these genes, on their own design or on another."""
-        no_score = np.zeros(((design or self.design).dense.shape[1], self.size))
-        return Problem(dense_floats(self.counts), self.count_dispersion, self.level_precision, no_score)
+    def problem(self) -> Problem:
+        no_score = np.empty((0, self.size))
+        return Problem(dense_floats(self.counts), self.count_dispersion, self.precision, no_score)
 
     def log_mean(self) -> Floats:
         return log_means(self.design, self.coefficients, self.exposure.offset)
@@ -79,7 +105,7 @@ class GeneModels:
         return moments(log_mean, self.count_dispersion)
 
     def projector(self, log_mean: Floats) -> Projector:
-        return Projector(self.design, self.moments(log_mean).weights, self.level_precision)
+        return Projector(self.design, self.moments(log_mean).weights, self.precision)
 
 
 class _Blocks:
@@ -99,12 +125,12 @@ class Deviances(NamedTuple):
     """How far the counts are from a fit."""
 
     by_count: Floats  # samples x genes
-    total: Floats  # for each gene, with the penalty on random levels
+    total: Floats  # for each gene, with the penalty on random effects
 
 
-def deviances_of(problem: Problem, solution: Solution) -> Deviances:
+def deviances_of(design: AnyDesign, problem: Problem, solution: Solution) -> Deviances:
     by_count = unit_deviances(problem.counts, solution.log_mean, problem.dispersion)
-    return Deviances(by_count, by_count.sum(axis=0) + penalty(solution.coefficients, problem.level_precision))
+    return Deviances(by_count, by_count.sum(axis=0) + penalty(design, solution.coefficients, problem.precision))
 
 
 class GlmFit(NamedTuple):
@@ -118,7 +144,7 @@ class GlmFit(NamedTuple):
 def fit_block(models: GeneModels) -> GlmFit:
     problem = models.problem()
     solution = irls.fit(models.design, problem, models.exposure.offset)
-    return GlmFit(solution.coefficients, solution.converged, deviances_of(problem, solution).total)
+    return GlmFit(solution.coefficients, solution.converged, deviances_of(models.design, problem, solution).total)
 
 
 class GlmEstimates(NamedTuple):
@@ -142,14 +168,14 @@ def estimate_block(combinations: Combinations, models: GeneModels) -> GlmEstimat
 
 
 def _value_and_variance(combinations: Combinations, models: GeneModels) -> tuple[Floats, Floats]:
-    information = models.projector(models.log_mean()).information
-    return combine(combinations, models.coefficients), variances(combinations, information)
+    system = models.projector(models.log_mean()).system
+    return combine(combinations, models.coefficients), system.variances(combinations)
 
 
 def _variance_with_one_count(combinations: Combinations, models: GeneModels) -> Floats:
     """Roughly each estimate's variance if all the samples together had one count."""
-    precision = models.level_precision
-    level_variance = np.divide(1, precision, np.zeros(models.size), where=precision > 0)
+    parts = models.design.random_parts if isinstance(models.design, SparseDesign) else []
+    level_variance = sum(np.einsum("gaa->g", np.linalg.inv(part.matrix(models.precision).T)) for part in parts)
     from_design = len(models.counts) * combinations.least_squares_variances(models.design.sizes)
     return np.outer(from_design, 1 + models.dispersion + level_variance)
 

@@ -16,6 +16,12 @@ def level_sums(codes: Ints, levels: int, values: Floats) -> Floats:
     return sums.reshape(levels + 1, columns)[1:]
 
 
+def without_levels(codes: Ints, levels: int, removed: Ints) -> tuple[Ints, int]:
+    """The codes and number of the other levels, counted from zero again. Samples of a removed level get -1."""
+    stays = ~np.isin(np.arange(levels), removed)
+    return np.append(np.where(stays, np.cumsum(stays) - 1, -1), -1)[codes], int(stays.sum())
+
+
 class Combinations(NamedTuple):
     """Linear combinations of a design's coefficients, sparse in the factor's levels."""
 
@@ -43,6 +49,17 @@ class Combinations(NamedTuple):
         """For samples of unit variance, on a design with orthogonal columns and levels of these sizes."""
         from_levels = np.bincount(self.owners, np.square(self.weights) / sizes[self.levels], self.size)
         return from_levels + np.square(self.dense).sum(axis=1)
+
+    def written_out(self, row: int, levels: int) -> Floats:
+        """One combination's weight on each of so many levels, and then on the dense columns."""
+        entries = slice(self.starts[row], self.starts[row + 1])
+        return np.concatenate([np.bincount(self.levels[entries], self.weights[entries], levels), self.dense[row]])
+
+    def row(self, row: int) -> "Combinations":
+        start, stop = self.starts[row : row + 2]
+        return Combinations(
+            np.array([0, stop - start]), self.levels[start:stop], self.weights[start:stop], self.dense[[row]]
+        )
 
     def total(self) -> "Combinations":
         levels = np.unique(self.levels)
@@ -92,5 +109,31 @@ class Design(NamedTuple):
         levels = self.codes[coded]
         return Combinations(np.concatenate([[0], np.cumsum(coded)]), levels, np.ones(len(levels)), self.dense)
 
+    def indicators(self, levels: Ints) -> Floats:
+        """samples x those levels."""
+        return (self.codes[:, None] == levels).astype(float)
+
+    def replacing(self, levels: Ints, dense: Floats) -> "Design":
+        """Without those levels, and with other dense columns."""
+        codes, remaining = without_levels(self.codes, self.levels, levels)
+        return Design(codes, dense, remaining)
+
     def of(self, samples: Ints) -> "Design":
         return Design(self.codes[samples], self.dense[samples], self.levels)
+
+
+class LevelTerm(NamedTuple):
+    """Columns that each level of a grouping has for itself, such as a donor's intercept and slope."""
+
+    codes: Ints  # each sample's level, or -1 for none
+    levels: int
+    values: Floats  # samples x the columns of one level
+    random: bool = False
+
+    @classmethod
+    def indicators(cls, codes: Ints, levels: int) -> "LevelTerm":
+        return cls(codes, levels, np.ones((len(codes), 1)))
+
+    @property
+    def width(self) -> int:
+        return self.values.shape[1]

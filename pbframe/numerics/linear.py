@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats, dot
+from pbframe.numerics.arrays import Floats
 from pbframe.numerics.jit import device, kernel
 from pbframe.numerics.layout import Combinations, Design
-
-# Keeps a direction that only zero counts inform from being singular, without moving any other.
-RIDGE = 1e-14
+from pbframe.numerics.triangular import RIDGE, back_substitute, cholesky, forward_substitute
 
 
 class Coefficients(NamedTuple):
@@ -49,8 +47,7 @@ def _add_products(out: Floats, left: Floats, right: Floats) -> None:
 
 
 @kernel
-def factorise(design: Design, weights: Floats, level_precision: Floats) -> Information:
-    """`level_precision` is one over the variance of a random intercept for each gene, or zero for fixed levels."""
+def factorise(design: Design, weights: Floats) -> Information:
     codes, dense, levels = design
     samples, genes = weights.shape
     columns = dense.shape[1]
@@ -69,7 +66,7 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
 
     # The dense columns' own block of XᵀWX.
     lower = np.zeros((columns, columns, genes))
-    ridge = np.zeros((1, genes))
+    trace, least_pivot = np.zeros(genes), np.empty((columns, genes))
     for j in range(columns):
         products = np.empty((samples, j + 1))
         for i in range(samples):
@@ -77,12 +74,15 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
                 products[i, k] = dense[i, j] * dense[i, k]
         _add_products(lower[j], products, weights)
         for g in range(genes):
-            ridge[0, g] += RIDGE * lower[j, j, g]
+            trace[g] += lower[j, j, g]
+    for j in range(columns):
+        for g in range(genes):
+            least_pivot[j, g] = RIDGE * trace[g]
 
     # Its Schur complement: take out what the levels explain.
     for level in range(levels):
         for g in range(genes):
-            variance[level, g] = 1.0 / (variance[level, g] + level_precision[g] + 1e-100)
+            variance[level, g] = 1.0 / (variance[level, g] + 1e-100)
         for j in range(columns - 1, -1, -1):
             for k in range(j + 1):
                 for g in range(genes):
@@ -90,36 +90,8 @@ def factorise(design: Design, weights: Floats, level_precision: Floats) -> Infor
             for g in range(genes):
                 means[level, j, g] *= variance[level, g]
 
-    # Cholesky's factorisation, in place.
-    rest = np.empty(genes)
-    for j in range(columns):
-        for k in range(j + 1):
-            for g in range(genes):
-                rest[g] = lower[j, k, g]
-            for m in range(k):
-                for g in range(genes):
-                    rest[g] -= lower[j, m, g] * lower[k, m, g]
-            if k < j:
-                for g in range(genes):
-                    rest[g] *= lower[k, k, g]
-            else:
-                for g in range(genes):
-                    floor = ridge[0, g] + 1e-100
-                    rest[g] = 1.0 / np.sqrt(rest[g] if rest[g] > floor else floor)
-            for g in range(genes):
-                lower[j, k, g] = rest[g]
+    cholesky(lower, least_pivot)
     return Information(variance, means, lower)
-
-
-@device
-def _forward_substitute(lower: Floats, values: Floats) -> None:
-    columns, genes = values.shape
-    for j in range(columns):
-        for k in range(j):
-            for g in range(genes):
-                values[j, g] -= lower[j, k, g] * values[k, g]
-        for g in range(genes):
-            values[j, g] *= lower[j, j, g]
 
 
 @kernel
@@ -140,13 +112,8 @@ def solve(design: Design, information: Information, scores: Floats, out: Coeffic
         for j in range(columns):
             for g in range(genes):
                 by_column[j, g] -= means[level, j, g] * by_level[level, g]
-    _forward_substitute(lower, by_column)
-    for j in range(columns - 1, -1, -1):
-        for k in range(j + 1, columns):
-            for g in range(genes):
-                by_column[j, g] -= lower[k, j, g] * by_column[k, g]
-        for g in range(genes):
-            by_column[j, g] *= lower[j, j, g]
+    forward_substitute(lower, by_column)
+    back_substitute(lower, by_column)
     for level in range(levels):
         for g in range(genes):
             by_level[level, g] *= variance[level, g]
@@ -198,71 +165,31 @@ def variances(combinations: Combinations, information: Information) -> Floats:
             for j in range(columns):
                 for g in range(genes):
                     reduced[j, g] -= weight * means[level, j, g]
-        _forward_substitute(lower, reduced)
+        forward_substitute(lower, reduced)
         for j in range(columns):
             for g in range(genes):
                 out[c, g] += reduced[j, g] * reduced[j, g]
     return out
 
 
-def zero_coefficients(design: Design, genes: int) -> Coefficients:
-    return Coefficients(np.zeros((design.levels, genes)), np.zeros((design.dense.shape[1], genes)))
+class FactorSystem:
+    """The normal equations of a `Design` at given weights."""
 
+    def __init__(self, design: Design, weights: Floats) -> None:
+        self._design, self._information = design, factorise(design, weights)
 
-def regress(design: Design, information: Information, weighted_response: Floats) -> Coefficients:
-    coefficients = zero_coefficients(design, weighted_response.shape[1])
-    solve(design, information, weighted_response, coefficients)
-    return coefficients
+    def solve(self, scores: Floats, out: Coefficients) -> None:
+        solve(self._design, self._information, scores, out)
 
+    def variances(self, combinations: Combinations) -> Floats:
+        return variances(combinations, self._information)
 
-def log_means(design: Design, coefficients: Coefficients, offset: Floats) -> Floats:
-    """offset + Xβ, where the offset is samples x genes, or samples x 1."""
-    if offset.shape[1] == 1:
-        return predict(design, coefficients, np.ascontiguousarray(offset[:, 0]))
-    out = fitted(design, coefficients)
-    out += offset
-    return out
+    def row_variances(self) -> Floats:
+        return self.variances(self._design.rows())
 
-
-def fitted(design: Design, coefficients: Coefficients) -> Floats:
-    return predict(design, coefficients, np.zeros(len(design.codes)))
-
-
-class Projector:
-    """Weighted least squares on one design, for any number of responses."""
-
-    def __init__(self, design: Design, weights: Floats, level_precision: Floats | None = None) -> None:
-        self.design, self.weights = design, weights
-        self.level_precision = np.zeros(weights.shape[1]) if level_precision is None else level_precision
-        self.information = factorise(design, weights, self.level_precision)
-
-    def coefficients(self, response: Floats) -> Coefficients:
-        return regress(self.design, self.information, self.weights * response)
-
-    def standardised_coefficients(self, standardised: Floats, root_weights: Floats) -> Coefficients:
-        """Of a response that is already multiplied by the square roots of the weights, as residuals are."""
-        return regress(self.design, self.information, standardised * root_weights)
-
-    def standardised_fit(self, standardised: Floats, root_weights: Floats) -> Floats:
-        """The fitted values of such a response, on its own scale."""
-        projection = fitted(self.design, self.standardised_coefficients(standardised, root_weights))
-        projection *= root_weights
-        return projection
-
-    def residual_sum_of_squares(self, response: Floats) -> Floats:
-        """Weighted, and with the penalty on random levels."""
-        coefficients = self.coefficients(response)
-        residuals = response - fitted(self.design, coefficients)
-        return dot(self.weights * residuals, residuals) + penalty(coefficients, self.level_precision)
-
-    def leverages(self) -> Floats:
-        out = variances(self.design.rows(), self.information)
-        out *= self.weights
-        return out
-
-
-def penalty(coefficients: Coefficients, level_precision: Floats) -> Floats:
-    return level_precision * dot(coefficients.levels, coefficients.levels)
+    def log_determinant(self) -> Floats:
+        from_dense = -2 * np.log(np.einsum("jjg->jg", self._information.cholesky)).sum(axis=0)
+        return from_dense - np.log(self._information.level_variance).sum(axis=0)
 
 
 def combine(combinations: Combinations, coefficients: Coefficients) -> Floats:

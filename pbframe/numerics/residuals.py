@@ -8,8 +8,8 @@ from scipy.special import betainc, chdtrc, ndtri
 
 from pbframe.numerics.arrays import Floats, dense_floats, dot
 from pbframe.numerics.gene_models import GeneModels
+from pbframe.numerics.least_squares import Projector
 from pbframe.numerics.likelihood import POISSON_DISPERSION, unit_deviances
-from pbframe.numerics.linear import Projector
 
 EXACT_FIT = 1e-6  # a sample whose leverage is this close to one has no residual
 SMALLEST_DISPERSION = 1e-9  # at which the NB's distribution function is still accurate
@@ -33,7 +33,7 @@ class Residuals:
 
     @cached_property
     def leverage(self) -> Floats:
-        return np.minimum(Projector(self.models.design, self._weights, self.models.level_precision).leverages(), 1)
+        return np.minimum(Projector(self.models.design, self._weights, self.models.precision).leverages(), 1)
 
     @cached_property
     def one_minus_leverage(self) -> Floats:

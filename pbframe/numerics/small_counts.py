@@ -1,5 +1,6 @@
 """Moments of deviance residuals under the NB, which are far from the normal ones where counts are small."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +43,7 @@ def _count_nodes(largest: float) -> tuple[Floats, Floats]:
     return nodes, np.gradient(nodes)
 
 
+@lru_cache(maxsize=64)
 def moment_table(dispersion: float) -> MomentTable:
     log_mean = LOWEST_LOG_MEAN + STEP * np.arange(POINTS)
     mean = np.exp(log_mean)

@@ -183,6 +183,8 @@ def _model_figures(stratum: StratumView, budget: Budget) -> list[Figure]:
     if stratum.untested:
         return []
     residuals = stratum.residuals
+    if residuals.is_empty():
+        return [stratum.dispersion(budget)]
     return [stratum.dispersion(budget), residual_charts.by_sample(residuals), residual_charts.against_normal(residuals)]
 
 

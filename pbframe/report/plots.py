@@ -69,7 +69,12 @@ class Plots:
             "qq": lambda view, _: [residual_charts.against_normal(view.residuals)],
             "fitted": lambda view, budget: [residual_charts.against_fitted(view.residuals, budget)],
         }
-        return facets(self._strata(stratum), stratum is not None, kinds[known("kind", [kind], list(kinds))[0]])
+        draw = kinds[known("kind", [kind], list(kinds))[0]]
+        return facets(
+            self._strata(stratum),
+            stratum is not None,
+            lambda view, budget: draw(view, budget) if view.residuals.height else [],
+        )
 
     def balance(self, stratum: Any = None, contrast: Any = None) -> Chart:
         """The samples of each compared group, by the levels of the formula's other factors."""

@@ -8,8 +8,7 @@ import polars as pl
 
 from pbframe.design.language.contrasts import versus
 from pbframe.design.language.formula import quoted
-from pbframe.design.units import is_donor_like
-from pbframe.design.variables import words
+from pbframe.design.names import is_donor_like, words
 
 MOST_CONDITIONS = 3
 FEW_LEVELS = 12

@@ -10,7 +10,7 @@ from pbframe.api.fit import Fit
 from pbframe.api.spec import DesignSpec
 from pbframe.api.writing import table_files, table_writers
 from pbframe.data.pseudobulk import Pseudobulk
-from pbframe.design.units import is_donor_like
+from pbframe.design.names import is_donor_like
 from pbframe.io.files import PathLike, existing
 from pbframe.io.output.folder import OutputFolder, Writer
 from pbframe.specfile.cluster import dask_executor

@@ -48,7 +48,7 @@ def test_labels():
         ("~ 0 + batch + condition", pb.term("batch"), "not that they differ"),
         ("~ condition + age", pb.term("log(age)"), "no term 'log(age)'"),
         ("~ age + I(age**2)", pb.term("age:rin"), "no term"),
-        ("~ cr(age, df=3)", pb.term("age"), "constraints='center'"),
+        ("~ cr(age, df=3)", pb.coef("cr(age, df=3)[1]"), "constraints='center'"),
     ],
 )
 def test_refusals(formula, contrast, said):

@@ -91,7 +91,7 @@ def test_integer_arithmetic_does_not_wrap():
         ("age^2", "I(age**2)"), ("age**2", "I(age**2)"), ("(age)^2", "I(x**2)"), ("I(age^2)", "** in place of ^"),
         ("exp10(age)", "not allowed"), ("2:age", "unexpected '2'"), ("age - agee", "Did you mean 'age'"),
         ("factor(batch)", "C(x)"), ("ns(age, 3)", "cr(x"), ("offset(age)", "`offset` field"),
-        ("I(age - age.mean())", "not allowed"), ("1|batch", "one random intercept"), ("log(batch)", "needs numbers"),
+        ("I(age - age.mean())", "not allowed"), ("1|batch", "in brackets of its own"), ("log(batch)", "needs numbers"),
         ("C(batch, levels=['b0', 'b1'])", "leaves out b2"), ("C(site, contr.treatment('sight1'))", "'site1'"),
         ("I(sex == 'f')", "Did you mean 'F'"), ("scale(age, center=[[1], [2]])", "center must be"),
         ("poly(age, 0)", "no column"), ("log(bs(age, df=4))", "outermost"), ("library_size", "offset"),

@@ -97,7 +97,7 @@ def test_donor_numbers_are_no_slope_even_where_none_repeats():
 
 def test_a_longer_donor_name_is_the_unit_once_it_is_a_factor():
     bulk = bulk_of(40, study_subject_id=np.arange(40) // 2)
-    assert "add study_subject_id as a factor" in refusal("~ study_subject_id + condition", bulk)
+    assert "Write C(study_subject_id) for a factor" in refusal("~ study_subject_id + condition", bulk)
     assert check("~ C(study_subject_id) + condition", bulk).unit == "study_subject_id"
 
 
@@ -119,13 +119,32 @@ def test_a_random_intercept_needs_several_donors_in_a_group():
 
 @pytest.mark.parametrize(
     "random",
-    ["+ (condition | donor)", "+ (1 + age | donor)", "+ (1 | donor) + (1 | disease)", "+ (1 | disease/donor)",
-     "+ (1 || donor)", "* (1 | donor)", "- (1 | donor)", "+ (1 | donor):age", "+ (0 | donor)"],
+    ["* (1 | donor)", "- (1 | donor)", "+ (1 | donor):age", "+ (0 | donor)", "+ (1 | donor + age)", "+ (| donor)",
+     "+ (1 | log(age))", "+ (1 | donor | age)", "+ (age + (1 | donor))", "+ (1 | donor) * (1 | age)"],
 )  # fmt: skip
-def test_slopes_and_several_random_terms_are_refused(random):
-    assert "Random slopes and several random terms" in refusal(f"~ condition {random}", BULK)
+def test_a_random_term_stands_in_brackets_of_its_own(random):
+    assert "each random term in brackets" in refusal(f"~ condition {random}", BULK)
 
 
-def test_the_random_intercept_is_the_unit_and_no_fixed_term():
-    assert "must be one column" in refusal("~ condition + (1 | donor)", BULK, unit="sample")
-    assert "both a fixed term and the random intercept" in refusal("~ donor + condition + (1 | donor)", BULK)
+def test_a_random_term_does_not_make_its_column_the_unit():
+    report = check("~ condition + (1 | batch)", bulk_of(16, batch=[f"b{i // 4}" for i in range(16)]))
+    assert (report.unit, report.strata["n_units"][0]) == ("sample", 16)
+    assert check("~ condition + (1 | donor)", BULK).unit == "donor"
+    assert check("~ condition + (1 | donor)", BULK, unit="sample").unit == "sample"
+
+
+def test_a_random_intercept_is_no_fixed_term():
+    assert "both a fixed term and a random intercept" in refusal("~ donor + condition + (1 | donor)", BULK)
+
+
+def test_a_batch_for_each_condition_leaves_nothing_to_judge_it_by():
+    bulk = bulk_of(16, batch=["x", "y"] * 8)
+    assert "no degree of freedom between one batch and another" in refusal("~ condition + (1 | batch)", bulk)
+
+
+@pytest.mark.parametrize(
+    ("term", "why"),
+    [("(1 | donor:condition)", "has several samples"), ("(1 | donor:age)", "groups the samples as (1 | donor) does")],
+)
+def test_a_random_term_that_the_data_cannot_tell_is_announced(term, why):
+    assert why in notices(check(f"~ condition + (1 | donor) + {term}", BULK), "no_repeats")[0]

@@ -29,7 +29,14 @@ def extended_results(extension, **options):
     bulk = as_bulk(COUNTS, SAMPLES)
     study = study_of(pb.DesignSpec("~ condition", contrast=TREATED, min_count=0, offset="zero", **options), bulk)
     fit = StratumFit.of(
-        study.settings, study.strata[0], bulk.sums(), COUNTS.sum(axis=1) * 1.0, np.zeros(N), None, [extension]
+        study.settings,
+        study.strata[0],
+        study.hypotheses,
+        bulk.sums(),
+        COUNTS.sum(axis=1) * 1.0,
+        np.zeros(N),
+        None,
+        [extension],
     )
     return fit.results(study.hypotheses, None)
 

@@ -44,7 +44,7 @@ def test_a_contrast_between_donors_is_judged_on_the_donors():
     )
     df = dict(found.group_by("contrast").agg(pl.col("df_den").median()).iter_rows())
     assert df["between"] == pytest.approx(16 - 2, abs=0.5)
-    assert df["within"] == pytest.approx(40 - 16 - 1, abs=1)
+    assert 8 < df["within"] <= 12 - 1  # twelve donors have both visits, some of them twice
 
 
 @pytest.mark.parametrize("spread", [0, 0.5])

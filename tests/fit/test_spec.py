@@ -16,6 +16,7 @@ def test_defaults():
     assert pb.DesignSpec("~ condition", contrast=TREATED).to_dict() == {
         "formula": "~ condition",
         "contrast": 'versus("condition", "treated", "control")',
+        "min_units": 2,
         "normalize": "tmm",
         "min_count": 10,
         "test": "robust_ql",
@@ -69,7 +70,7 @@ def test_a_contrast_too_long_for_a_file_still_pickles():
         ({"dispersion": "mle"}, "no effect"),
         ({"contrast": pb.term("condition"), "alternative": "less"}, "no effect"),
         ({"contrast": [TREATED], "min_log2_fc": 1}, "no effect"),
-        ({"formula": "~ condition + (1 | donor)", "test": "voom"}, "A random intercept takes"),
+        ({"formula": "~ condition + (1 | donor)", "test": "voom"}, "A random term takes"),
     ],
 )
 def test_bad_fields(fields, said):

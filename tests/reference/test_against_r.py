@@ -91,3 +91,22 @@ def test_random_intercept_equals_glmmtmb():
     for variance in ("dispersion", "unit_variance"):
         assert_allclose(found.genes[variance], expected[variance], rtol=2e-3, atol=1e-4)
     assert 0 < (found.genes["unit_variance"] == 0).sum() < 30
+
+
+@pytest.mark.parametrize(
+    ("term", "columns"),
+    [
+        ("(1 | donor) + (1 | pool)", ["variance_donor", "variance_pool"]),
+        ("(1 | donor/visit)", ["variance_donor:visit", "variance_donor"]),
+        ("(1 + time | donor)", ["variance_donor", "variance_donor_time"]),
+        ("(time || donor)", ["variance_donor", "variance_donor_time"]),
+    ],
+)
+def test_several_random_terms_and_slopes_equal_glmmtmb(term, columns):
+    expected = stored("random_expected").filter(term=term)
+    found = fit("random", f"~ condition + time + {term}", test="wald", dispersion="mle", offset="log_size")
+    # glmmTMB cannot reach a variance of zero or a correlation of one, so it may stop a little lower.
+    assert (found.genes["log_likelihood"] - expected["log_likelihood"]).is_between(-1e-4, 2e-3).all()
+    estimates = found.coefficients["estimate"].to_numpy().reshape(-1, 3)
+    assert_allclose(estimates, expected["intercept", "condition", "time"], atol=1e-3)
+    assert_allclose(found.genes[["dispersion", *columns]], expected["dispersion", "first", "second"], 0.02, 1e-4)

@@ -1,8 +1,8 @@
-"""Parse a formula into terms and factors, and one optional random intercept."""
+"""Parse a formula into terms and factors, and random terms in lme4's notation."""
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -20,7 +20,7 @@ _NAME = r"`[^`]+`|[^\W\d][\w.]*"
 _TOKEN = re.compile(rf"\s*(?:(?P<name>{_NAME})(?P<call>\s*\()?|(?P<brace>\{{)|\*\*|%in%|\|\||[0-9][\w.]*|\S)")
 _BRACKET = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|[(){}]""")
 _POWERS = ("**", "^")
-_ONE_INTERCEPT = "Add one random intercept, as + (1 | donor). Random slopes and several random terms are not fitted."
+_BARS = ("|", "||")
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,18 @@ Term = tuple[Factor, ...]
 
 @dataclass(frozen=True)
 class RandomTerm:
-    """A random intercept, `(1 | group)`."""
+    """Effects that each level of a grouping has for itself: `(1 + time | donor)`."""
 
-    group: str
+    groups: tuple[str, ...]  # the columns whose combinations are the levels
+    terms: tuple[Term, ...]  # the empty one is the intercept
+    correlated: bool = True  # False for `||`
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.groups)
+
+    def __str__(self) -> str:
+        return f"({_written_out(self.terms)} {'|' if self.correlated else '||'} {':'.join(map(quoted, self.groups))})"
 
 
 @dataclass(frozen=True)
@@ -52,13 +61,13 @@ class Formula:
     text: str
     terms: tuple[Term, ...]  # the intercept is the empty term
     random_terms: tuple[RandomTerm, ...]
-    mentioned: tuple[str, ...]  # every column named, also in a term that was subtracted
+    mentioned: tuple[str, ...]  # every column named, also in a random term or one that was subtracted
 
-    @property
-    def fixed_text(self) -> str:
-        """The fixed terms alone, written out."""
-        names = [":".join(_as_written(factor) for factor in term) for term in self.terms if term]
-        return "~ " + " + ".join((names or ["1"]) if () in self.terms else ["0", *names])
+    def text_with(self, random_terms: Sequence[RandomTerm]) -> str:
+        """As it was written, or written out with only some of its random terms."""
+        if len(random_terms) == len(self.random_terms):
+            return self.text
+        return "~ " + " + ".join([_written_out(self.terms), *map(str, random_terms)])
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -67,6 +76,11 @@ class Formula:
     @cached_property
     def variables(self) -> tuple[str, ...]:
         return variables_of(self.factors)
+
+
+def _written_out(terms: tuple[Term, ...]) -> str:
+    names = [":".join(_as_written(factor) for factor in term) for term in terms if term]
+    return " + ".join((names or ["1"]) if () in terms else ["0", *names])
 
 
 def _as_written(factor: Factor) -> str:
@@ -96,7 +110,11 @@ def parse_formula(text: str) -> Formula:
         raise PbframeError(
             f"The formula {excerpt(text)} must have nothing left of ~, since the counts are the response."
         )
-    tokens, random_terms = _without_random_intercept(tokens, text)
+    tokens, random_terms = _without_random_terms(tokens, text)
+    return _parsed(tokens, random_terms, text)
+
+
+def _parsed(tokens: list[Factor | str], random_terms: tuple[RandomTerm, ...], text: str) -> Formula:
     _check_operators(tokens, text)
     if _term_bound(iter(tokens), text, 0) > MOST_TERMS:
         raise PbframeError(f"The formula {excerpt(text)} expands past the limit of {MOST_TERMS:,} terms. Simplify it.")
@@ -115,7 +133,8 @@ def _expanded(tokens: list[Factor | str], random_terms: tuple[RandomTerm, ...], 
         )
     listed = list(distinct.values())
     expanded = tuple(tuple(listed[int(name[1:])] for name in term) for term in terms)
-    return Formula(text, expanded, random_terms, variables_of(tuple(listed)))
+    in_random_terms = (name for term in random_terms for name in (*term.groups, *variables_of(sum(term.terms, ()))))
+    return Formula(text, expanded, random_terms, tuple(dict.fromkeys([*variables_of(tuple(listed)), *in_random_terms])))
 
 
 def _identity(factor: Factor) -> str:
@@ -172,19 +191,42 @@ def _coding(node: ast.expr, source: str) -> tuple[str, Any]:
     return name, literal(given[0], source) if given else None
 
 
-def _without_random_intercept(
-    tokens: list[Factor | str], text: str
-) -> tuple[list[Factor | str], tuple[RandomTerm, ...]]:
-    bars = [place for place, token in enumerate(tokens) if token in ("|", "||")]
-    if not bars:
-        return tokens, ()
-    start = max(bars[0] - 2, 0)
-    before, after = tokens[:start], tokens[start + 5 :]
-    added = before[-1:] in ([], ["+"]) and after[:1] in ([], ["+"], ["-"]) and before.count("(") == before.count(")")
-    match tokens[start : start + 5]:
-        case ["(", "1", "|", Factor(expression=group), ")"] if len(bars) == 1 and added and group.is_column:
-            return before[:-1] + after if before else ["1", *after], (RandomTerm(group.columns[0]),)
-    raise PbframeError(f"Cannot fit the random part of {excerpt(text)}. {_ONE_INTERCEPT}")
+def _without_random_terms(tokens: list[Factor | str], text: str) -> tuple[list[Factor | str], tuple[RandomTerm, ...]]:
+    fixed: list[Factor | str] = []
+    random_terms: list[RandomTerm] = []
+    for sign, summand in _summands(tokens):
+        bars = [place for place, token in enumerate(summand) if token in _BARS]
+        if not bars:
+            fixed += [*sign, *summand]
+            continue
+        effects, grouping = summand[1 : bars[0]], summand[bars[0] + 1 : -1]
+        columns = [token.name for token in grouping[::2] if isinstance(token, Factor) and token.expression.is_column]
+        bracketed = summand[0] == "(" and summand[-1] == ")" and effects.count("(") == effects.count(")")
+        is_grouping = 2 * len(columns) == len(grouping) + 1 and set(grouping[1::2]) <= {":", "/"}
+        if sign == ["-"] or not (bracketed and is_grouping and effects and effects != ["0"]):
+            raise PbframeError(
+                f"Cannot read the random part of {excerpt(text)}. Add each random term in brackets of its own, as in "
+                "+ (1 | donor), + (1 | donor/visit), + (1 | donor:condition) or + (1 + time | donor)."
+            )
+        terms = _parsed(effects, (), text).terms
+        # donor/visit stands for donor and donor:visit.
+        ends = [place + 1 for place, joint in enumerate([*grouping[1::2], "/"]) if joint == "/"]
+        random_terms += [RandomTerm(tuple(columns[:end]), terms, summand[bars[0]] == "|") for end in ends]
+    if random_terms and fixed[:1] in ([], ["+"], ["-"]):
+        fixed.insert(0, "1")
+    return fixed, tuple(dict.fromkeys(random_terms))
+
+
+def _summands(tokens: list[Factor | str]) -> Iterator[tuple[list[Factor | str], list[Factor | str]]]:
+    """The stretches between the signs that stand outside all brackets, each with the sign before it, if any."""
+    start, depth = 0, 0
+    sign: list[Factor | str] = []
+    for place, token in enumerate(tokens):
+        depth += (token == "(") - (token == ")")
+        if depth == 0 and token in ("+", "-"):
+            yield sign, tokens[start:place]
+            sign, start = [token], place + 1
+    yield sign, tokens[start:]
 
 
 def _check_operators(tokens: list[Factor | str], text: str) -> None:

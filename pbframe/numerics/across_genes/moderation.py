@@ -31,6 +31,10 @@ class Moderated(NamedTuple):
     df: Floats  # of `raw`
     prior_df: Floats
 
+    @classmethod
+    def unchanged(cls, variance: Floats, df: Floats) -> "Moderated":
+        return cls(variance, variance, variance, df, np.zeros(len(df)))
+
     @property
     def total_df(self) -> Floats:
         """No gene can have more than all of them have together."""
@@ -46,7 +50,7 @@ def moderate(variance: Floats, df: Floats, smooth: Smoother, *, robust: bool = T
     """
     usable = df > LEAST_DF
     if np.count_nonzero(usable) < GENES_FOR_A_PRIOR or not variance[usable].any():
-        return Moderated(variance, variance, variance, df, np.zeros(len(df)))
+        return Moderated.unchanged(variance, df)
     positive_variance = np.maximum(variance, 1e-3 * np.median(variance[usable & (variance > 0)]))
     positive_df = np.where(usable, df, 1.0)
     unbiased_log_variance = np.log(positive_variance) - _log_bias(positive_df)

@@ -7,7 +7,7 @@ their own noise in turn (as in Ritchie et al. 2006), which leaves the misfit wit
 import numpy as np
 
 from pbframe.numerics.arrays import Floats
-from pbframe.numerics.linear import Projector, fitted
+from pbframe.numerics.least_squares import Projector, fitted
 from pbframe.numerics.residuals import EXACT_FIT, Residuals
 
 ROUNDS = 5
@@ -20,10 +20,10 @@ def sample_noise(residuals: Residuals) -> tuple[Floats, Floats]:
     models = residuals.models
     response = np.log(residuals.observed + 0.5) - models.exposure.offset
     shifted = residuals.fitted + 0.5
-    precision = 1 / (np.median(models.dispersion) + 1 / shifted)
+    weights = 1 / (np.median(models.dispersion) + 1 / shifted)
     variance = np.ones((len(response), 1))
     for turn in range(ROUNDS):
-        projector = Projector(models.design, precision / variance, models.level_precision)
+        projector = Projector(models.design, weights / variance, models.precision)
         squares = projector.weights * np.square(response - fitted(models.design, projector.coefficients(response)))
         one_minus_leverage = np.maximum(1 - projector.leverages(), 0)
         totals, df = squares.sum(axis=0), one_minus_leverage.sum(axis=0)

@@ -13,16 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats, dot
-from pbframe.numerics.irls import Problem, Solution
+from pbframe.numerics.arrays import Floats, dense_floats, dot
 from pbframe.numerics.jit import kernel
-from pbframe.numerics.layout import Design, level_sums
-from pbframe.numerics.likelihood import moments
-from pbframe.numerics.linear import Projector, combine, fitted
+from pbframe.numerics.least_squares import Projector
+from pbframe.numerics.linear import combine
 from pbframe.numerics.nested import NestedDesigns
 from pbframe.numerics.small_counts import CentredResiduals
 
 CLIP = 2.0  # in root mean squares of a gene's residuals
+CLIPPED_NORMAL_VARIANCE = 0.92  # the share of a normal variance that this clip leaves
 SKEWNESS_PRIOR_DF = 20.0  # shrinks the skewness of few residuals towards zero
 # Samples that agree are evidence. So a residual may pass the clip by SHARED_EFFECT_ALLOWED of the effect that the other
 # samples show, once CHANCE_EFFECT of the clip is taken off that effect as what chance alone would give.
@@ -48,6 +47,10 @@ class ClippedRegression(NamedTuple):
     skewness: Floats  # of the t, signed so that it is positive where the observed effect lies in the long tail
     relative_weight: Floats  # of the samples that the contrast leans on, over the mean weight of all
 
+    @classmethod
+    def uncorrected(cls, explained_squares: Floats, estimate: Floats) -> "ClippedRegression":
+        return cls(explained_squares, estimate, np.zeros(len(estimate)), np.ones(len(estimate)))
+
 
 @kernel
 def winsorise(values: Floats, effect: Floats, leverage: Floats, clip: Floats) -> Floats:
@@ -64,14 +67,13 @@ def winsorise(values: Floats, effect: Floats, leverage: Floats, clip: Floats) ->
 
 
 def summarise_full_fit(full: Projector, centred: CentredResiduals, one_minus_leverage: Floats) -> FullFitResiduals:
-    root_weights = np.sqrt(full.weights)
     # Deviance residuals are only nearly orthogonal to the design, and clipped ones less so.
-    residuals = centred.values - full.standardised_fit(centred.values, root_weights)
+    residuals = centred.values - full.standardised_fit(centred.values)
     sum_of_squares, df = dot(residuals, residuals), dot(one_minus_leverage, centred.variances)
     positive_df = np.maximum(df, 1e-4)
     clip = np.sqrt(one_minus_leverage * (CLIP**2 * sum_of_squares / positive_df))
     clipped = np.clip(residuals, -clip, clip, out=residuals)
-    clipped -= full.standardised_fit(clipped, root_weights)
+    clipped -= full.standardised_fit(clipped)
     squares = np.square(clipped)
     variance = squares.sum(axis=0) / positive_df
     return FullFitResiduals(
@@ -89,14 +91,14 @@ def regress_clipped(
 ) -> ClippedRegression:
     """`weights` and `centred` come from the null fit. In a local test, `full_fit` speaks for the samples left out."""
     left_out = nested.share_of_samples_left_out
-    root_weights = np.sqrt(weights)
     full, null = Projector(nested.full, weights), Projector(nested.null, weights)  # both at the null fit's weights
+    null.root_weights = full.root_weights
     residuals = centred.values
-    residuals -= null.standardised_fit(residuals, root_weights)
+    residuals -= null.standardised_fit(residuals)
 
     mean_square = dot(residuals, residuals) + left_out * full_fit.sum_of_squares
     mean_square /= centred.variances.sum(axis=0) + left_out * full_fit.expected_sum_of_squares
-    effect = full.standardised_fit(residuals, root_weights)
+    effect = full.standardised_fit(residuals)
     # Each sample's leverage on the tested columns. With one such column, it is proportional to the squared effect.
     if nested.df == 1:
         partial_leverage = np.square(effect)
@@ -105,10 +107,9 @@ def regress_clipped(
         partial_leverage = full.leverages() - null.leverages()
     clipped = winsorise(residuals, effect, partial_leverage, CLIP * np.sqrt(mean_square))
 
-    coefficients = full.standardised_coefficients(clipped, root_weights)
-    explained = fitted(nested.full, coefficients)
-    explained *= root_weights
-    explained -= null.standardised_fit(clipped, root_weights)
+    coefficients = full.standardised_coefficients(clipped)
+    explained = full.standardised(coefficients)
+    explained -= null.standardised_fit(clipped)
     squares = np.square(explained)
     explained_squares = squares.sum(axis=0)
     # A weighted sum of residuals has their skewness times the sum of its cubed weights. A joint test is not corrected.
@@ -138,43 +139,19 @@ def clipped_chi_square(regression: ClippedRegression, scale: Floats) -> Floats:
     return chi_square * np.square(3 / (1 + root + root * root))
 
 
-def regress_clipped_by_unit(
-    nested: NestedDesigns, problem: Problem, solution: Solution, deviances: Floats
-) -> ClippedRegression:
-    """The same with a random intercept: whole units are clipped among units, and samples within them."""
-    codes, units = nested.full.codes, nested.full.levels
-    precision = problem.level_precision
-    means, weights = moments(solution.log_mean, problem.dispersion)
-    root_weights = np.sqrt(weights)
-    # Residuals on the scale of log means, with each unit's fitted effect put back.
-    response = np.copysign(np.sqrt(deviances), problem.counts - means) / root_weights
-    response += solution.coefficients.levels[codes]
-    full, null = (Projector(design, weights, precision) for design in (nested.full, nested.null))
-    response -= _fixed_part(null, response)
-    unit_weight = level_sums(codes, units, weights)
-    unit_error = np.sqrt(1 / precision + 1 / unit_weight)
+def regress_clipped_mixed(nested: NestedDesigns, null: Projector, residuals: Floats) -> ClippedRegression:
+    """The same in a mixed model. Samples are clipped among samples, and each random term's effects among their like.
 
-    def between_and_within(values: Floats) -> tuple[Floats, Floats]:
-        unit_means = level_sums(codes, units, weights * values) / unit_weight
-        return unit_means / unit_error, root_weights * (values - unit_means[codes])
-
-    between, within = between_and_within(response)
-    effect_between, effect_within = between_and_within(_fixed_part(full, response))
-    explained = dot(effect_between, effect_between) + dot(effect_within, effect_within) + 1e-300
-
-    def clip(values: Floats, effect: Floats, count: int) -> Floats:
-        leverage = np.minimum(nested.df * effect**2 / explained, 0.5)
-        return winsorise(values, effect, leverage, CLIP * np.sqrt(dot(values, values) / count))
-
-    sizes = nested.full.sizes
-    clipped = clip(within, effect_within, sizes[sizes > 1].sum()) / root_weights
-    unit_means = clip(between, effect_between, units) * unit_error
-    clipped += (unit_means - level_sums(codes, units, weights * clipped) / unit_weight)[codes]
-    squares = np.maximum(null.residual_sum_of_squares(clipped) - full.residual_sum_of_squares(clipped), 0)
-    estimate = combine(nested.contrast, full.coefficients(clipped))[0]
-    return ClippedRegression(squares, estimate, skewness=np.zeros(len(squares)), relative_weight=np.ones(len(squares)))
-
-
-def _fixed_part(projector: Projector, response: Floats) -> Floats:
-    without_units = Design(np.full(len(response), -1), projector.design.dense, 0)
-    return fitted(without_units, projector.coefficients(response))
+    `residuals` are the null fit's, in the rows of a standardised response.
+    """
+    full = Projector(nested.full, null.weights, null.precision)
+    residuals = residuals - null.standardised_fit(residuals)
+    effect = full.standardised_fit(residuals)
+    partial_leverage = np.minimum(nested.df * np.square(effect) / (dot(effect, effect) + 1e-300), 0.5)
+    for rows, _ in null.row_groups():
+        values = dense_floats(residuals[rows])
+        clip = CLIP * np.sqrt(dot(values, values) / len(values))
+        residuals[rows] = winsorise(values, dense_floats(effect[rows]), dense_floats(partial_leverage[rows]), clip)
+    coefficients = full.standardised_coefficients(residuals)
+    explained = full.standardised(coefficients) - null.standardised_fit(residuals)
+    return ClippedRegression.uncorrected(dot(explained, explained), combine(nested.contrast, coefficients)[0])

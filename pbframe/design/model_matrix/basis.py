@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from pbframe.numerics.arrays import Flags, Floats, Ints
-from pbframe.numerics.layout import Combinations, Design, level_sums
+from pbframe.numerics.layout import Combinations, Design, LevelTerm, level_sums
 
 RANK_TOLERANCE = 1e-11  # on columns of unit length
 ESTIMABLE_TOLERANCE = 1e-7
@@ -89,6 +89,34 @@ class Basis:
             values = values - (level_sums(codes, levels, values) / self.sizes[:, None])[codes]
         return values - dense @ (dense.T @ values)
 
+    def spans(self, term: LevelTerm) -> bool:
+        """Whether the model fits any effects of the term exactly. If it fits one irregular set, it fits them all."""
+        effects = np.random.default_rng(0).normal(size=(term.levels, term.width))
+        return bool(np.abs(self.residuals((term.values * effects[term.codes]).sum(axis=1, keepdims=True))).max() < 1e-7)
+
+    def estimable_part(self, raw: Combinations) -> Combinations:
+        """Independent combinations of these rows that span all that can be estimated of them. There may be none."""
+        weights, size, _, present = self.within_levels(raw)
+        levels, absent = np.unique(raw.levels), np.unique(raw.levels[~present])
+        by_level = raw.level_matrix(levels)
+        lengths = np.linalg.norm(np.hstack([by_level, raw.dense]), axis=1)[:, None]
+        needs = [
+            weights @ self.null_space / (size.max() + 1e-300),
+            raw.dense[:, self.scale == 0] / lengths.max(),
+            by_level[:, levels.searchsorted(absent)] / lengths.max(),
+        ]
+        left, singular, _ = np.linalg.svd(np.hstack(needs))
+        mixes = left[:, np.count_nonzero(singular > ESTIMABLE_TOLERANCE) :].T
+
+        def mixed(values: Floats) -> Floats:
+            """What cancels must be exactly zero."""
+            out = mixes @ values
+            return np.where(np.abs(out) > NEGLIGIBLE * np.abs(values).max(axis=0), out, 0)
+
+        on_levels, on_dense = mixed(by_level), mixed(raw.dense)
+        kept = on_levels.any(axis=1) | on_dense.any(axis=1)
+        return Combinations.from_matrices(levels, on_levels[kept], on_dense[kept])
+
     def within_levels(self, raw: Combinations) -> tuple[Floats, Floats, Ints, Flags]:
         """Weights on the centred columns and their size before cancelling; each entry's level, and if it exists."""
         levels = np.minimum(self.absorbed_codes.searchsorted(raw.levels), len(self.absorbed_codes) - 1)
@@ -105,3 +133,19 @@ class Basis:
         estimable &= ~raw.dense[:, self.scale == 0].any(axis=1)
         estimable[raw.owners[~present]] = False
         return Combinations(raw.starts, levels, raw.weights, np.ascontiguousarray(weights @ self.rotation)), estimable
+
+
+def codes_of(*columns: np.ndarray) -> Ints:
+    """Each row's combination of these columns' values, numbered from zero."""
+    codes = np.zeros(len(columns[0]), dtype=np.int64)
+    for column in columns:
+        levels, own = np.unique(column, return_inverse=True)
+        codes = np.unique(codes * len(levels) + own, return_inverse=True)[1]
+    return codes
+
+
+def is_nested(inner: Ints, outer: Ints) -> bool:
+    """Whether each level of `inner` lies within one level of `outer`. Both are codes from zero."""
+    of_inner = np.zeros(inner.max() + 1, dtype=outer.dtype)
+    of_inner[inner] = outer
+    return bool((of_inner[inner] == outer).all())

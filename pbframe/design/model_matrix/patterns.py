@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pbframe.design.coding import Categorical, Coder
 from pbframe.design.language.contrasts import Choice, levels_of
-from pbframe.design.matrix import Encoded, ModelMatrix, TermBlock
+from pbframe.design.model_matrix.coding import Categorical, Coder
+from pbframe.design.model_matrix.matrix import Encoded, ModelMatrix, TermBlock
 from pbframe.errors import PbframeError, unknown
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations

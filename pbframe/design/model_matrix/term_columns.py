@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pbframe.design.coding import Categorical
 from pbframe.design.language.formula import Formula, Term, parse_formula, term_name, variables_of
-from pbframe.design.matrix import MOST_DENSE_COLUMNS, ModelMatrix, TermBlock
+from pbframe.design.model_matrix.coding import Categorical
+from pbframe.design.model_matrix.matrix import MOST_DENSE_COLUMNS, ModelMatrix, TermBlock
 from pbframe.errors import PbframeError, counted, listing, unknown
 from pbframe.numerics.arrays import Floats
 

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from pbframe.design.basis import ESTIMABLE_TOLERANCE, NEGLIGIBLE, Basis
-from pbframe.design.coding import Categorical
 from pbframe.design.language.formula import quoted, variables_of
-from pbframe.design.matrix import ModelMatrix
+from pbframe.design.model_matrix.basis import ESTIMABLE_TOLERANCE, NEGLIGIBLE, Basis
+from pbframe.design.model_matrix.coding import Categorical
+from pbframe.design.model_matrix.matrix import ModelMatrix
 from pbframe.errors import counted, listing
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations

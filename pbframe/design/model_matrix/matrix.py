@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from pbframe.design.coding import Categorical, Coder, learn
 from pbframe.design.language.expressions import Values
-from pbframe.design.language.formula import Factor, Formula, Term, term_name
+from pbframe.design.language.formula import Factor, Formula, RandomTerm, Term, term_name
+from pbframe.design.model_matrix.coding import Categorical, Coder, learn
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError
 from pbframe.numerics.arrays import Floats, Ints
@@ -25,6 +25,7 @@ from pbframe.numerics.layout import Combinations
 
 MOST_COLUMNS = 200_000
 MOST_DENSE_COLUMNS = 2_000
+MOST_RANDOM_COLUMNS = 6  # of one term; their covariance has 21 entries
 MOST_COEFFICIENTS = 10_000  # of the absorbed factor, whose coding is then inverted
 
 Encoded = dict[Coder, np.ndarray]
@@ -60,15 +61,23 @@ class ModelMatrix:
         """`ids` are the columns that name units, which are factors whatever their type."""
         self.formula, self.table, self.size = formula, table, table.frame.height
         self.values = table.values(formula.mentioned)
-        self.coders = {
-            factor: learn(
-                factor, table, self.values, factor.expression.is_column and factor.expression.columns[0] in ids
-            )
-            for factor in formula.factors
-        }
+
+        def learnt(factors: Iterable[Factor]) -> dict[Factor, Coder]:
+            is_id = {factor: factor.expression.is_column and factor.expression.columns[0] in ids for factor in factors}
+            return {factor: learn(factor, table, self.values, is_id[factor]) for factor in is_id}
+
+        self.coders = learnt(formula.factors)
         self.blocks = list(_full_rank_blocks(formula.terms, self.coders))
-        # A random intercept takes the absorbed factor's place in the solver.
-        self.absorbed = None if formula.random_terms else _largest_saturated(self.blocks)
+        self._random_blocks = {
+            term: list(_full_rank_blocks(term.terms, learnt(sum(term.terms, ())))) for term in formula.random_terms
+        }
+        for term, blocks in self._random_blocks.items():
+            if (width := sum(block.width for block in blocks)) > MOST_RANDOM_COLUMNS:
+                raise PbframeError(
+                    f"{term} gives each {term.name} {width:,} effects, over the limit of {MOST_RANDOM_COLUMNS}. "
+                    f"For a factor with many levels, write (1 | {term.name}) + (1 | {term.name}:factor)."
+                )
+        self.absorbed = _largest_saturated(self.blocks)
         self.dense_blocks = [block for block in self.blocks if not self._is_absorbed(block)]
         _check_size(self.blocks, MOST_COLUMNS, "columns")
         _check_size(self.dense_blocks, MOST_DENSE_COLUMNS, "columns beside its largest factor")
@@ -81,6 +90,12 @@ class ModelMatrix:
         other.values, other.encoded = dict(values), self.encode(values)
         other.absorbed_codes, other.dense = self.rows(other.encoded, self.size)
         return other
+
+    def random_columns(self, term: RandomTerm, rows: Ints) -> tuple[Floats, list[str]]:
+        """The columns that each of the term's levels has for itself, in these rows, and their names."""
+        blocks = self._random_blocks[term]
+        encoded = {coder: coder.encode(self.values)[rows] for block in blocks for coder, _ in block.parts}
+        return side_by_side(blocks, encoded, len(rows)), [name for block in blocks for name in block.names("")]
 
     def _is_absorbed(self, block: TermBlock) -> bool:
         return self.absorbed is not None and all(coder in self.absorbed for coder, _ in block.parts)

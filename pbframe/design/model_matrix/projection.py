@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pbframe.design.basis import Basis
 from pbframe.design.language.formula import variables_of
-from pbframe.design.matrix import ModelMatrix, side_by_side
+from pbframe.design.model_matrix.basis import Basis
+from pbframe.design.model_matrix.matrix import ModelMatrix, side_by_side
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations, Design, level_sums
 
@@ -31,7 +31,7 @@ class Projection:
         return np.concatenate([part.sizes / self._lengths, part.dense.sum(axis=0)])
 
 
-def model_of(matrix: ModelMatrix, rows: Ints, variables: frozenset[str]) -> Design:
+def model_of(matrix: ModelMatrix, rows: Ints, variables: frozenset[str]) -> Basis:
     """The design with only the terms that these variables make up."""
     encoded = {coder: values[rows] for coder, values in matrix.encoded.items()}
     codes = np.full(len(rows), -1 if matrix.absorbed is None else 0)
@@ -41,4 +41,4 @@ def model_of(matrix: ModelMatrix, rows: Ints, variables: frozenset[str]) -> Desi
     blocks = [block for block in matrix.dense_blocks if variables.issuperset(variables_of(block.term))]
     # Without an intercept, an adjusting factor may be what carries the mean.
     mean = np.ones((len(rows), int(matrix.absorbed is None)))
-    return Basis.of(codes, np.hstack([mean, side_by_side(blocks, encoded, len(rows))])).design
+    return Basis.of(codes, np.hstack([mean, side_by_side(blocks, encoded, len(rows))]))

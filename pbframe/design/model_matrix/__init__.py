@@ -1,0 +1,1 @@
+"""The model matrix: its coding, its rank, and weights on its columns."""

@@ -1,0 +1,51 @@
+"""How far a design's units replicate a contrast, for samples of equal weight. `unit_scores` explains the terms."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.numerics.arrays import Floats, Ints
+from pbframe.numerics.layout import Design, level_sums
+
+NO_RESIDUAL = 1e-6  # a unit whose leverage is this close to one has no residual
+_ROWS_AT_ONCE = 256
+
+
+class UnitReplication(NamedTuple):
+    """The first array has a value for each sample, and the others for each unit."""
+
+    units: Ints
+    information: Floats  # its share of the contrast's
+    leverage: Floats  # the share of its score's variance that fitting the model removes
+    df: float
+    most_df: float  # were all units to inform the contrast equally
+
+    @classmethod
+    def of(cls, design: Design, sample_weights: Floats, units: Ints) -> "UnitReplication":
+        """`design` has orthogonal columns. `sample_weights` has a column for each row of the contrast.
+
+        A joint test is averaged over its directions.
+        """
+        left, singular, _ = np.linalg.svd(sample_weights, full_matrices=False)
+        directions = left[:, singular > 1e-9 * singular[0]]
+        by_sample = np.square(directions).sum(axis=1) / directions.shape[1]
+        count, informing = units.max() + 1, np.flatnonzero(by_sample > 1e-4 / len(units))
+        information = np.bincount(units, by_sample, count).astype(float)
+        part, own_units, directions = design.of(informing), units[informing], directions[informing]
+        one_over_size = np.append(1 / design.sizes, 0)[part.codes]
+        # The covariance of the units' scores: the hat matrix takes this from diag(information).
+        fitted_away = np.zeros((count, count))
+        for start in range(0, len(informing), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            hat = part.dense @ part.dense[rows].T + (part.codes[:, None] == part.codes[rows]) * one_over_size[rows]
+            by_unit = level_sums(own_units, count, hat * (directions @ directions[rows].T))
+            fitted_away += level_sums(own_units[rows], count, by_unit.T) / directions.shape[1]
+        information_kept = np.bincount(own_units, by_sample[informing], count)
+        covariance = np.diag(information_kept) - fitted_away
+        leverage = np.minimum(np.diag(fitted_away) / (information_kept + 1e-300), 1)
+        has_residual = (leverage < 1 - NO_RESIDUAL) & (information_kept > 0)
+        correction = has_residual / np.maximum(1 - leverage, NO_RESIDUAL)
+        df = np.square(information_kept[has_residual].sum()) / (
+            correction @ np.square(covariance) @ correction + 1e-300
+        )
+        return cls(units, information, leverage, float(df), max(float((1 - leverage)[has_residual].sum()), float(df)))

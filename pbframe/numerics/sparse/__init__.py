@@ -1,0 +1,1 @@
+"""Designs with several large factors, fixed or random, and the mixed model on them."""
