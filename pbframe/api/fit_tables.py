@@ -75,6 +75,7 @@ def _sample_columns(found: Diagnosis) -> pl.DataFrame:
     columns = {
         **vars(found.fit.depths),
         **dict(zip(COMPONENTS, found.components.T, strict=True)),
+        "weight": found.fit.data.exposure.prior_weights,
         "residual_scale": found.residual_scale,
         "outlier_score": found.outlier_score,
         "outlier": found.outlier,

@@ -27,12 +27,17 @@ class Sums:
 
     genes: pl.DataFrame
     counts: np.ndarray
+    gene_offsets: np.ndarray | None = None  # of the same shape: natural logs that add to the profiles' own offsets
 
     def keep_profiles(self, keep: np.ndarray) -> "Sums":
-        return Sums(self.genes, self.counts.compress(keep, axis=0))
+        return self._taken(self.genes, keep, axis=0)
 
     def keep_genes(self, keep: np.ndarray) -> "Sums":
-        return Sums(self.genes.filter(keep), self.counts.compress(keep, axis=1))
+        return self._taken(self.genes.filter(keep), keep, axis=1)
+
+    def _taken(self, genes: pl.DataFrame, keep: np.ndarray, axis: int) -> "Sums":
+        offsets = None if self.gene_offsets is None else self.gene_offsets.compress(keep, axis)
+        return Sums(genes, self.counts.compress(keep, axis), offsets)
 
     def compute(self, executor: Executor | None) -> "Sums":
         return self

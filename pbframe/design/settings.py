@@ -16,7 +16,7 @@ from pbframe.errors import PbframeError, unknown
 
 FDR = 0.05  # wherever pbframe itself counts discoveries
 
-Normalize = Literal["tmm", "median_ratio", "upper_quartile", "library_size"]
+Normalize = Literal["robust", "tmm", "median_ratio", "upper_quartile", "library_size"]
 Estimator = Literal["shrunk", "cox_reid", "mle", "moments", "poisson"]
 Alternative = Literal["two-sided", "greater", "less"]
 
@@ -33,8 +33,9 @@ class Settings:
     offset: str | None = None
     unit: str | None = None
     min_units: int = 2
-    normalize: Normalize = "tmm"
-    min_count: float = 10
+    normalize: Normalize = "robust"
+    min_count: Literal["auto"] | float = "auto"
+    hidden: Literal["auto"] | int = 0
     test: str = "robust_ql"
     dispersion: Estimator | float = "shrunk"  # for `lrt` and `wald`; the other tests estimate their own
     alternative: Alternative = "two-sided"
@@ -97,7 +98,7 @@ def _check_values(settings: Settings) -> None:
         if not (optional or (isinstance(value, str) and value.strip())):
             raise PbframeError(f"{name} must be text, such as {example!r}, not {str(value)[:80]!r}.")
     choices = {"normalize": Normalize, "alternative": Alternative}
-    numbers = ["min_count", "min_log2_fc"]
+    numbers = ["min_log2_fc"] if settings.min_count == "auto" else ["min_count", "min_log2_fc"]
     if isinstance(settings.dispersion, str):
         choices["dispersion"] = Estimator
     else:
@@ -108,10 +109,13 @@ def _check_values(settings: Settings) -> None:
     for name in numbers:
         value = getattr(settings, name)
         if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= cast(float, value) < LARGEST_NUMBER:
-            raise PbframeError(f"{name} must be a finite number of at least 0, not {value!r}.")
+            or_auto = ' or "auto"' if name == "min_count" else ""
+            raise PbframeError(f"{name} must be a finite number of at least 0{or_auto}, not {value!r}.")
         object.__setattr__(settings, name, value if isinstance(value, int) else float(value))
-    if isinstance(settings.min_units, bool) or not isinstance(settings.min_units, Integral) or settings.min_units < 1:
-        raise PbframeError(f"min_units must be a whole number of at least 1, not {settings.min_units!r}.")
-    object.__setattr__(settings, "min_units", int(settings.min_units))
+    for name, least in {"min_units": 1}.items() if settings.hidden == "auto" else {"min_units": 1, "hidden": 0}.items():
+        value, or_auto = getattr(settings, name), ' or "auto"' if name == "hidden" else ""
+        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+            raise PbframeError(f"{name} must be a whole number of at least {least}{or_auto}, not {value!r}.")
+        object.__setattr__(settings, name, int(value))
     if settings.min_log2_fc > 30:
         raise PbframeError(f"min_log2_fc is on the log2 scale, so {settings.min_log2_fc} is too large. Twofold is 1.")

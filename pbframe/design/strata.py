@@ -11,6 +11,7 @@ from pbframe.design.language.formula import RandomTerm
 from pbframe.design.model_matrix.basis import NEGLIGIBLE, Basis, codes_of, is_nested
 from pbframe.design.model_matrix.coding import Categorical
 from pbframe.design.model_matrix.dependency import Explainer
+from pbframe.design.model_matrix.effects import Effects
 from pbframe.design.model_matrix.matrix import ModelMatrix
 from pbframe.design.model_matrix.projection import Projection, model_of
 from pbframe.design.random_effects import RandomEffects, why_not_fitted
@@ -19,6 +20,7 @@ from pbframe.design.units import Units
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.layout import Combinations, Design, LevelTerm
 from pbframe.numerics.robust.replication import UnitReplication
+from pbframe.numerics.sparse.system import SparseDesign
 
 # Shares of a contrast's variance: what counts as none, as nearly none, and as nearly all.
 ROUNDING_SHARE, SLIGHT_SHARE, NEARLY_ALL = 1e-12, 0.05, 0.9
@@ -127,6 +129,25 @@ class Stratum:
         second = second_factor(self.matrix, self.rows, self.basis)
         return SolverForm(self.basis, second, [part.for_solver() for part in self.random_parts])
 
+    @cached_property
+    def effects(self) -> Effects:
+        return Effects.of(self.matrix, self.rows, self.all_units.name)
+
+    @cached_property
+    def residual_design(self) -> Design | SparseDesign:
+        """For a look at the residuals before any variance is known: with the finest random term taken as fixed."""
+        design = self.basis.design
+        for part in self.random_parts[:1]:
+            within = Basis.of(part.codes, np.hstack([design.indicators(np.arange(design.levels)), design.dense]))
+            if 4 * within.residual_df >= len(self.rows):
+                return within.design
+        return self.fixed_design
+
+    @property
+    def fixed_design(self) -> Design | SparseDesign:
+        """The fixed terms alone, in a form that is quick to fit."""
+        return self.basis.design if self.is_mixed else self.solver.design
+
     def has_random_intercept(self, codes: Ints) -> bool:
         """Whether the formula asks for one on this grouping of the samples."""
         return any(
@@ -153,7 +174,7 @@ class Stratum:
         Two samples of a unit have one difference, and the residuals measure how it varies between units. With more, or
         with two in the same condition, the residuals mix in variation that has no bearing on the contrast.
         """
-        if not self._has_further_samples:
+        if not self.has_further_samples:
             return False
         between = self.onto_units.shares(weights)
         if self.is_paired:
@@ -184,7 +205,8 @@ class Stratum:
         return design._replace(dense=np.hstack([design.dense, np.sqrt(TYPICAL_RELIABILITY) * columns]))
 
     @cached_property
-    def _has_further_samples(self) -> bool:
+    def has_further_samples(self) -> bool:
+        """Whether a unit has more than two samples, or two in the same condition."""
         if self.unit_sizes.max() != 2:
             return bool(self.unit_sizes.max() > 2)
         factors = [codes[self.rows] for coder, codes in self.matrix.encoded.items() if isinstance(coder, Categorical)]

@@ -5,6 +5,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from pbframe.data.sums import Sums
@@ -14,6 +15,7 @@ from pbframe.design.study import Study
 from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.errors import PbframeError, unknown
 from pbframe.fitting.columns import stacked
+from pbframe.fitting.results import GENE_WEIGHT
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.numerics.inference import benjamini_hochberg
 from pbframe.tasks import ordered_map, thread_count
@@ -48,7 +50,9 @@ def fit_strata(study: Study, sums: Sums, executor: Executor | None) -> list[Stra
 
     def fit(stratum: Stratum, pool: Executor) -> StratumFit:
         rows = stratum.rows
-        own_sums = sums if len(rows) == len(library_size) else Sums(sums.genes, sums.counts[rows])
+        own_sums = (
+            sums if len(rows) == len(library_size) else sums.keep_profiles(np.isin(np.arange(len(library_size)), rows))
+        )
         own_offset = None if offset is None else offset[rows]
         return StratumFit.of(study.settings, stratum, study.hypotheses, own_sums, library_size[rows], own_offset, pool)
 
@@ -63,8 +67,12 @@ def test_strata(
     if len(fits) == len(hypotheses) == 1:
         adjusted = results["p_adj"].alias("p_adj_global")
     else:
-        adjusted = pl.Series("p_adj_global", benjamini_hochberg(results["p_value"].to_numpy()), nan_to_null=True)
-    return results.insert_column(results.get_column_index("status"), adjusted)
+        adjusted = pl.Series(
+            "p_adj_global",
+            benjamini_hochberg(results["p_value"].to_numpy(), results[GENE_WEIGHT].to_numpy()),
+            nan_to_null=True,
+        )
+    return results.insert_column(results.get_column_index("status"), adjusted).drop(GENE_WEIGHT)
 
 
 def chosen_verdicts(study: Study, fits: Sequence[StratumFit], contrast: Any) -> list[tuple[StratumFit, list[Verdict]]]:

@@ -11,7 +11,16 @@ from pbframe.design.strata import Stratum
 from pbframe.design.variables import SampleTable
 from pbframe.io.frames import free_name
 
-STATUSES = ("ok", "low_count", "zero_group", "influential", "not_converged", "not_estimable", "too_few_samples")
+STATUSES = (
+    "ok",
+    "low_count",
+    "zero_group",
+    "influential",
+    "not_converged",
+    "not_estimable",
+    "too_few_samples",
+    "rarely_detected",
+)
 Status = pl.Enum(STATUSES)
 STATUS_CODE = {status: np.uint8(code) for code, status in enumerate(STATUSES)}
 
@@ -21,7 +30,16 @@ RESERVED = frozenset(
     (*EFFECT_COLUMNS, *TEST_COLUMNS, "contrast", "gene", "mean_log2_cpm", "p_adj_global", "status", "kind", "message")
 )
 COMPONENTS = ("pc1", "pc2", "pc3")
-SAMPLE_COLUMNS = ("library_size", "norm_factor", "offset", *COMPONENTS, "residual_scale", "outlier_score", "outlier")
+SAMPLE_COLUMNS = (
+    "library_size",
+    "norm_factor",
+    "offset",
+    "weight",
+    *COMPONENTS,
+    "residual_scale",
+    "outlier_score",
+    "outlier",
+)
 
 
 def plain(frame: pl.DataFrame) -> pl.DataFrame:

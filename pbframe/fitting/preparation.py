@@ -1,31 +1,22 @@
-"""The first steps for a stratum: which genes to test, and each sample's offset."""
+"""What is learnt of a stratum's samples before its genes are fitted: their depths and their weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 
+from pbframe.design.strata import Stratum
+from pbframe.methods.observations import Observations
+from pbframe.numerics.across_genes.centring import GeneEffects, modes, rough_offsets, sample_shifts
 from pbframe.numerics.across_genes.normalisation import norm_factors
-from pbframe.numerics.arrays import Counts, Floats, Ints
+from pbframe.numerics.across_genes.pilot import Pilot, pilot_genes
+from pbframe.numerics.across_genes.sample_weights import sample_factors
+from pbframe.numerics.arrays import Counts, Floats
 
-# As in edgeR's filter. Beyond LARGE_GROUP samples, a gene must be seen in only SHARE_OF_LARGE_GROUP of the rest.
-LARGE_GROUP, SHARE_OF_LARGE_GROUP = 10, 0.7
-TOTAL_OVER_MIN_COUNT = 1.5
+FEWEST_GENES = 20  # with fewer, genes have nothing in common that could be told from their own effects
+GENES_FOR_DEPTHS, GENES_FOR_WEIGHTS = 2000, 1000
+MOST_PILOT_COUNTS = 100_000  # samples x genes: large studies need fewer genes
 ABUNDANCE_PRIOR = 2.0  # counts added to a library of average size, so that a gene of zeros has a log
-
-
-def expressed_genes(counts: Counts, library_size: Floats, leverage: Floats, min_count: float) -> Ints:
-    """Those that reach `min_count`, at the median depth, in as many samples as the design's smallest group has."""
-    totals = counts.sum(axis=0)
-    if min_count == 0 or not totals.any():
-        return np.flatnonzero(totals > 0)
-    smallest_group = 1 / leverage.max()  # in a design of groups, a sample's leverage is one over its group's size
-    samples_needed = min(smallest_group, LARGE_GROUP + SHARE_OF_LARGE_GROUP * (smallest_group - LARGE_GROUP))
-    at_own_depth = min_count * library_size / np.median(library_size[library_size > 0])
-    cutoff = np.maximum(at_own_depth * (1 - 1e-12), 1e-300)  # a tie passes despite rounding, and a zero never does
-    if counts.dtype.kind == "i":  # comparing like types is much faster
-        cutoff = np.ceil(cutoff).astype(counts.dtype)
-    samples_reached = np.count_nonzero(counts >= cutoff[:, None], axis=0)
-    return np.flatnonzero((samples_reached >= samples_needed - 1e-9) & (totals >= TOTAL_OVER_MIN_COUNT * min_count))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +28,14 @@ class Depths:
     offset: Floats
 
     @classmethod
-    def normalised(cls, method: str, counts: Counts, library_size: Floats) -> "Depths":
-        factor = norm_factors(method, counts, library_size)
+    def normalised(
+        cls, method: str, stratum: Stratum, counts: Counts, library_size: Floats, gene_offsets: Floats | None
+    ) -> "Depths":
+        if method == "robust":
+            factor = _robust_factors(stratum, counts, library_size, gene_offsets)
+        else:
+            corrected = counts if gene_offsets is None else counts / np.exp(gene_offsets)
+            factor = norm_factors(method, corrected, library_size)
         return cls(library_size, factor, np.log(library_size * factor))
 
     @classmethod
@@ -50,3 +47,37 @@ class Depths:
         size = self.library_size * np.nan_to_num(self.norm_factor, nan=1.0)
         mean_share = np.einsum("i,ig->g", (size > 0) / np.maximum(size, 1e-300), counts) / len(counts)
         return np.log2(1e6 * (mean_share + ABUNDANCE_PRIOR / max(size.mean(), 1)))
+
+
+def _robust_factors(stratum: Stratum, counts: Counts, library_size: Floats, gene_offsets: Floats | None) -> Floats:
+    if counts.shape[1] < FEWEST_GENES:
+        return np.ones(len(counts))
+    genes = pilot_genes(counts, GENES_FOR_DEPTHS, MOST_PILOT_COUNTS)
+    counts, by_gene = counts.take(genes, axis=1), 0.0 if gene_offsets is None else gene_offsets.take(genes, axis=1)
+    offset, effects = rough_offsets(counts, by_gene, library_size), stratum.effects
+    pilot = Pilot.of(stratum.fixed_design, counts, offset[:, None] + by_gene)
+    offset += stratum.basis.residuals(sample_shifts(pilot)[:, None])[:, 0]
+    offset += effects.columns @ modes(GeneEffects.of(pilot, effects.estimators))
+    log_factor = offset - np.log(library_size)
+    return np.exp(log_factor - log_factor.mean())
+
+
+def with_sample_weights(data: Observations) -> Observations:
+    """Each sample's prior weight is one over its factor on the biological variance."""
+    stratum = data.stratum
+    if data.counts.shape[1] < FEWEST_GENES or stratum.basis.residual_df < 2:
+        return data
+    genes = pilot_genes(data.counts, GENES_FOR_WEIGHTS, MOST_PILOT_COUNTS)
+    exposure = data.exposure.of_genes(genes)
+    pilot = Pilot.of(stratum.residual_design, data.counts.take(genes, axis=1), exposure.offset)
+    sizes = [exposure.offset.mean(axis=1)]
+    cells = stratum.matrix.table.frame.get_column("n_cells", default=pl.Series(dtype=pl.Null))
+    if cells.dtype.is_numeric() and (cells := cells.gather(stratum.rows).fill_null(0)).gt(0).all():
+        sizes.append(cells.log().to_numpy())
+    groups = stratum.effects.columns[:, stratum.effects.is_group]
+    found = sample_factors(
+        pilot, np.column_stack([groups, *(size - size.mean() for size in sizes)]), not stratum.has_further_samples
+    )
+    return replace(
+        data, exposure=replace(data.exposure, prior_weights=1 / found.factors), effective_genes=found.effective_genes
+    )

@@ -1,6 +1,6 @@
 """Turn a stratum's statistics into the rows of `fit.results`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from pbframe.fitting.columns import EFFECT_COLUMNS, STATUS_CODE, STATUSES, TEST_
 from pbframe.methods.protocol import Statistics
 from pbframe.numerics import inference
 from pbframe.numerics.across_genes.shrinkage import shrink
-from pbframe.numerics.arrays import Flags, Floats, Ints
+from pbframe.numerics.arrays import Flags, Floats
 from pbframe.tasks import ordered_map
 
 LN2 = float(np.log(2))
+GENE_WEIGHT = " gene weight"  # a column for the adjustment across strata, which then drops it
 CLEAR_STATISTIC = 2.0  # beyond this, an estimate over its test statistic is a stable measure of its error
 
 
@@ -32,18 +33,24 @@ def result_rows(
     statistics: Iterable[Statistics],
     genes: pl.Series,
     mean_log2_cpm: Floats,
-    tested: Ints,
+    filter_status: np.ndarray,
+    gene_weights: Callable[[Verdict], Floats],
 ) -> pl.DataFrame:
     """A row for each verdict and gene. Those without statistics get nulls, and a status that says why."""
     contrasts = len(verdicts)
-    numbers = {name: np.full((contrasts, len(genes)), np.nan) for name in (*EFFECT_COLUMNS, *TEST_COLUMNS)}
-    status_if_untested = [STATUS_CODE["low_count" if verdict.ok else verdict.status] for verdict in verdicts]
-    status = np.repeat(status_if_untested, len(genes)).reshape(contrasts, -1)
+    numbers = {name: np.full((contrasts, len(genes)), np.nan) for name in (*EFFECT_COLUMNS, *TEST_COLUMNS, GENE_WEIGHT)}
+    status = np.array(
+        [
+            filter_status if verdict.ok else np.full_like(filter_status, STATUS_CODE[verdict.status])
+            for verdict in verdicts
+        ]
+    )
+    tested = np.flatnonzero(filter_status == STATUS_CODE["ok"])
     row_of = {verdict.hypothesis.label: row for row, verdict in enumerate(verdicts)}
     columns = slice(None) if len(tested) == len(genes) else tested
 
     def fill(one: Statistics) -> None:
-        row, found = row_of[one.verdict.hypothesis.label], _contrast_rows(settings, one)
+        row, found = row_of[one.verdict.hypothesis.label], _contrast_rows(settings, one, gene_weights(one.verdict))
         status[row, columns] = found.status
         for name, values in found.numbers.items():
             numbers[name][row, columns] = values
@@ -63,22 +70,23 @@ def result_rows(
     )
 
 
-def _contrast_rows(settings: Settings, statistics: Statistics) -> ContrastRows:
+def _contrast_rows(settings: Settings, statistics: Statistics, gene_weights: Floats) -> ContrastRows:
     found = statistics.significance(settings)
     usable = statistics.converged & np.isfinite(found.p_value) & np.isfinite(statistics.estimate)
     p_value = np.where(usable, found.p_value, np.nan)
-    p_adjusted = inference.benjamini_hochberg(p_value)
+    p_adjusted = inference.benjamini_hochberg(p_value, gene_weights)
     numbers = {
         "statistic": found.statistic,
         "df_num": np.full(len(p_value), float(statistics.df_num)),
         "df_den": np.where(np.isinf(statistics.df_den), np.nan, statistics.df_den),
         "p_value": p_value,
         "p_adj": p_adjusted,
+        GENE_WEIGHT: gene_weights,
     }
     if not statistics.verdict.hypothesis.joint:
         numbers |= _effects(statistics, usable)
     status = np.where(statistics.unbounded, STATUS_CODE["zero_group"], STATUS_CODE["ok"])
-    status[statistics.influential(settings, found, p_adjusted)] = STATUS_CODE["influential"]
+    status[statistics.influential(settings, found, p_adjusted, gene_weights)] = STATUS_CODE["influential"]
     if not usable.all():
         status[~usable] = STATUS_CODE["not_converged"]
         numbers = {name: np.where(usable, values, np.nan) for name, values in numbers.items()}

@@ -3,22 +3,27 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
+import numpy as np
 import polars as pl
 
 from pbframe.data.sums import Sums
 from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.settings import Settings
 from pbframe.design.strata import Stratum
-from pbframe.design.verdicts import judge_all
-from pbframe.fitting.columns import keyed
+from pbframe.design.verdicts import Verdict, judge_all
+from pbframe.fitting.columns import STATUS_CODE, keyed
+from pbframe.fitting.gene_filter import filter_status
+from pbframe.fitting.gene_weights import information_weights
+from pbframe.fitting.hidden import with_hidden_factors
 from pbframe.fitting.independence import refuse_copies, refuse_hidden_repeats
-from pbframe.fitting.preparation import Depths, expressed_genes
+from pbframe.fitting.preparation import Depths, with_sample_weights
 from pbframe.fitting.results import result_rows
 from pbframe.methods.count_model import CountModel
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Method, Statistics
-from pbframe.methods.registry import method_class
+from pbframe.methods.registry import TESTS, method_class
 from pbframe.numerics import inference
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.exposure import Exposure
@@ -34,7 +39,7 @@ class StratumFit:
     settings: Settings
     gene_names: pl.Series  # of all genes
     mean_log2_cpm: Floats  # of all genes
-    tested: Ints  # the places, among all genes, of those in `data`
+    filter_status: np.ndarray  # of all genes: `ok` for those in `data`
     depths: Depths
     data: Observations
     method: Method | None  # none where no gene or no degree of freedom is left
@@ -49,23 +54,25 @@ class StratumFit:
         library_size: Floats,
         given_offset: Floats | None,
         executor: Executor | None,
-        extensions: Sequence[Extension] = (),
+        extensions: Sequence[Extension] | None = None,
     ) -> "StratumFit":
         """`sums`, `library_size` and `given_offset` hold the stratum's own samples."""
         refuse_copies(stratum, sums.counts, library_size)
-        tested = expressed_genes(sums.counts, library_size, stratum.basis.leverage, settings.min_count)
+        status = filter_status(sums.counts, library_size, stratum, settings.min_count)
+        tested = np.flatnonzero(status == STATUS_CODE["ok"])
         counts = sums.counts if len(tested) == sums.genes.height else sums.counts.take(tested, axis=1)
+        by_gene = None if sums.gene_offsets is None else sums.gene_offsets.take(tested, axis=1)
         if given_offset is None:
-            depths = Depths.normalised(settings.normalize, counts, library_size)
+            depths = Depths.normalised(settings.normalize, stratum, counts, library_size, by_gene)
         else:
             depths = Depths.given(given_offset, library_size)
         abundance = depths.mean_log2_cpm(sums.counts)
-        data = Observations(stratum, counts, Exposure.by_sample(depths.offset), abundance[tested])
+        data = Observations(stratum, counts, Exposure.of(depths.offset, by_gene), abundance[tested])
         if settings.unit is None and not stratum.repeats:
             refuse_hidden_repeats(data, judge_all(stratum, hypotheses))
-        for extend in extensions:
+        for extend in _extensions(settings) if extensions is None else extensions:
             data = extend(data)
-        return cls(settings, sums.genes["gene"], abundance, tested, depths, data, _fit_method(data, settings, executor))
+        return cls(settings, sums.genes["gene"], abundance, status, depths, data, _fit_method(data, settings, executor))
 
     def results(self, hypotheses: Sequence[Hypothesis], executor: Executor | None) -> pl.DataFrame:
         """Its rows of `fit.results`."""
@@ -74,7 +81,9 @@ class StratumFit:
         if self.method and (testable := [verdict for verdict in verdicts if verdict.ok]):
             null_values = inference.null_values(settings.alternative, settings.threshold)
             statistics = self.method.statistics(testable, null_values, executor)
-        rows = result_rows(settings, verdicts, statistics, self.gene_names, self.mean_log2_cpm, self.tested)
+        rows = result_rows(
+            settings, verdicts, statistics, self.gene_names, self.mean_log2_cpm, self.filter_status, self._gene_weights
+        )
         return keyed(self.stratum, rows)
 
     def refitted(self, stratum: Stratum, samples: Ints, executor: Executor | None) -> "StratumFit":
@@ -87,6 +96,17 @@ class StratumFit:
     def stratum(self) -> Stratum:
         return self.data.stratum
 
+    @cached_property
+    def tested(self) -> Ints:
+        """The places, among all genes, of those in `data`."""
+        return np.flatnonzero(self.filter_status == STATUS_CODE["ok"])
+
+    @cached_property
+    def _gene_weights(self) -> Callable[[Verdict], Floats]:
+        if self.settings.min_count != "auto" or self.method is None:
+            return lambda _: np.ones(len(self.tested))
+        return partial(information_weights, self.data, self.data.counts.sum(axis=0))
+
     @property
     def tested_names(self) -> pl.Series:
         return self.gene_names.gather(self.tested)
@@ -94,6 +114,11 @@ class StratumFit:
     @property
     def count_model(self) -> CountModel | None:
         return self.method.count_model if self.method else None
+
+
+def _extensions(settings: Settings) -> list[Extension]:
+    steps: list[Extension] = [partial(with_hidden_factors, wanted=settings.hidden)] if settings.hidden else []
+    return [*steps, with_sample_weights] if TESTS[settings.test].weighs_samples else steps
 
 
 def _fit_method(data: Observations, settings: Settings, executor: Executor | None) -> Method | None:

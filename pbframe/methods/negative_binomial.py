@@ -88,7 +88,7 @@ class NegativeBinomialMethod(Method):
     @cached_property
     def table(self) -> MomentTable:
         """At the typical dispersion. The moments depend on it only weakly."""
-        return moment_table(float(np.median(self.models.dispersion)))
+        return moment_table(float(np.median(self.models.dispersion)), self.data.exposure.prior_weights)
 
     @cached_property
     def _unit_scaler(self) -> UnitScaler:

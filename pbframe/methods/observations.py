@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from pbframe.design.strata import Stratum
 from pbframe.design.verdicts import Verdict
 from pbframe.numerics.arrays import Counts, Floats
@@ -19,6 +21,17 @@ class Observations:
     counts: Counts  # samples x genes
     exposure: Exposure
     abundance: Floats  # each gene's mean log2 CPM, on which trends are fitted
+    effective_genes: float = np.inf  # how many independent ones the correlated genes amount to
+
+    def shared_df(self, weights: Combinations) -> float:
+        """Of the level of variance that all genes share in the samples that a contrast leans on.
+
+        Trends and prior weights are learnt from thousands of genes, but those are correlated.
+        """
+        basis = self.stratum.basis
+        shares = np.square(basis.design.sample_weights(weights)).sum(axis=1) / self.exposure.prior_weights
+        samples = np.square(shares.sum()) / np.square(shares).sum()
+        return self.effective_genes * max(samples * (1 - shares @ basis.leverage / shares.sum()), 1)
 
     def unfitted_models(self) -> GeneModels:
         """On the solver's form of the design, whose weights `stratum.solver.weights` gives."""

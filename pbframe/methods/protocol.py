@@ -59,7 +59,7 @@ class Statistics:
             *inference.p_value(signed_roots, estimate, df_den, settings.alternative, settings.threshold)
         )
 
-    def influential(self, settings: Settings, found: Significance, p_adjusted: Floats) -> Ints:
+    def influential(self, settings: Settings, found: Significance, p_adjusted: Floats, gene_weights: Floats) -> Ints:
         """The genes that would be discoveries but for a guard against extreme samples. Most tests have none."""
         return np.empty(0, dtype=np.int64)
 

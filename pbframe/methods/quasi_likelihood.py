@@ -53,7 +53,11 @@ class QuasiBlock:
     def summary(self) -> QuasiFit:
         problem, solution = self.problem, self.solution
         deviance, df = corrected_deviance(
-            self.table, self.deviances.by_count, solution.log_mean, self.one_minus_leverage
+            self.table,
+            problem.dispersion.by_sample,
+            self.deviances.by_count,
+            solution.log_mean,
+            self.one_minus_leverage,
         )
         return QuasiFit(
             GlmFit(solution.coefficients, solution.converged, self.deviances.total),
@@ -74,7 +78,7 @@ def at_working_dispersion(data: Observations) -> tuple[GeneModels, MomentTable]:
     wanted = min(max(LEAST_ABUNDANT_GENES, most), models.size)
     abundant = abundance >= np.partition(abundance, -wanted)[-wanted]
     working = dispersion.common(models.of(abundant), LARGEST_WORKING_DISPERSION)
-    return replace(models, dispersion=np.full(models.size, working)), moment_table(working)
+    return replace(models, dispersion=np.full(models.size, working)), moment_table(working, data.exposure.prior_weights)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,11 @@ class Entry(NamedTuple):
     method: str
     with_random_terms: str | None = None  # the class that takes its place in a mixed model
     takes_dispersion: bool = False  # whether the spec's `dispersion` applies
+    weighs_samples: bool = False  # whether it is given a prior weight for each sample
 
 
 TESTS = {
-    "robust_ql": Entry("robust_ql.RobustQuasiLikelihood", with_random_terms="mixed.MixedRobust"),
+    "robust_ql": Entry("robust_ql.RobustQuasiLikelihood", with_random_terms="mixed.MixedRobust", weighs_samples=True),
     "ql": Entry("quasi_likelihood.QuasiLikelihood", with_random_terms="mixed.MixedLikelihoodRatio"),
     "lrt": Entry("likelihood_ratio.LikelihoodRatio", takes_dispersion=True),
     "wald": Entry("wald.Wald", with_random_terms="mixed.MixedWald", takes_dispersion=True),

@@ -25,8 +25,8 @@ from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Description, Significance, Statistics
 from pbframe.methods.quasi_likelihood import QuasiBlock, QuasiFit, QuasiLikelihood, at_working_dispersion, quasi_scale
 from pbframe.methods.scale import Scale
-from pbframe.numerics.across_genes.moderation import moderate
 from pbframe.numerics.across_genes.trend import Smoother
+from pbframe.numerics.across_genes.variance_prior import moderate_mixture
 from pbframe.numerics.arrays import Flags, Floats, Ints, for_genes
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.inference import benjamini_hochberg
@@ -60,8 +60,17 @@ class RobustQuasiFit(NamedTuple):
 
 def _robust_block(table: MomentTable, models: GeneModels) -> RobustQuasiFit:
     block = QuasiBlock(table, models)
-    centred = centred_residuals(table, block.problem.counts, block.solution.log_mean, block.deviances.by_count)
-    return RobustQuasiFit(block.summary(), summarise_full_fit(block.projector, centred, block.one_minus_leverage))
+    centred = centred_residuals(
+        table,
+        block.problem.dispersion.by_sample,
+        block.problem.counts,
+        block.solution.log_mean,
+        block.deviances.by_count,
+    )
+    return RobustQuasiFit(
+        block.summary(),
+        summarise_full_fit(block.projector, centred, block.one_minus_leverage, block.problem.dispersion.by_sample),
+    )
 
 
 class ClippedNullFits(NamedTuple):
@@ -81,7 +90,9 @@ class ClippingTask(NullTask, ABC):
     def run(self) -> ClippedNullFits:
         null = self.fit_null()
         weights = self.models.moments(null.solution.log_mean).weights
-        centred = centred_residuals(self.table, null.problem.counts, null.solution.log_mean, null.deviances)
+        centred = centred_residuals(
+            self.table, null.problem.dispersion.by_sample, null.problem.counts, null.solution.log_mean, null.deviances
+        )
         regression = self.regress(weights, centred, null.solution.coefficients)
         return ClippedNullFits(null.deviance_increase, null.solution.converged, regression)
 
@@ -97,7 +108,7 @@ class SampleClippingTask(ClippingTask):
     full_fit: FullFitResiduals
 
     def regress(self, weights: Floats, centred: CentredResiduals, coefficients: Coefficients) -> ClippedRegression:
-        return regress_clipped(self.nested, weights, centred, self.full_fit)
+        return regress_clipped(self.nested, weights, centred, self.full_fit, self.models.count_dispersion.by_sample)
 
     def of(self, genes: slice | np.ndarray) -> Self:
         return replace(super().of(genes), full_fit=for_genes(self.full_fit, genes))
@@ -115,7 +126,9 @@ class UnitClippingTask(ClippingTask):
         if len(precision):
             residuals = Projector(nested.null, weights, precision).standardised_residuals(residuals, coefficients)
         units = self.units if nested.local_samples is None else self.units[nested.local_samples]
-        return regress_clipped_units(nested, units, Projector(nested.full, weights, precision), residuals)
+        return regress_clipped_units(
+            nested, units, Projector(nested.full, weights, precision), residuals, centred.variances
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,16 +147,19 @@ class RobustStatistics(Statistics):
             ceiling = most_t_ratio**2 * ql_test.chi_squares[null_value]
             chi_square = np.minimum(clipped_chi_square(null.regression, scale.value), ceiling)
             same_sign = null.regression.estimate * (ql_test.estimate - null_value) > 0
-            chi_squares[null_value] = np.where(same_sign | ql_test.verdict.hypothesis.joint, chi_square, 0.0)
+            against_estimate = chi_square / np.square(1 + 2 * np.sqrt(chi_square))  # a t under ½
+            chi_squares[null_value] = np.where(
+                same_sign | ql_test.verdict.hypothesis.joint, chi_square, against_estimate
+            )
         return cls(**{**vars(ql_test), "chi_squares": chi_squares, "df_den": scale.df}, ql_test=ql_test)
 
-    def influential(self, settings: Settings, found: Significance, p_adjusted: Floats) -> Ints:
+    def influential(self, settings: Settings, found: Significance, p_adjusted: Floats, gene_weights: Floats) -> Ints:
         tested = ~np.isnan(p_adjusted)
         # Only the p-values that could be called are worth computing. The adjustment still counts all tested genes.
         largest_chi_square = np.maximum.reduce(list(self.ql_test.chi_squares.values()))
         genes = np.flatnonzero(tested & (largest_chi_square > LEAST_CALLABLE_CHI_SQUARE))
         ql_test = self.ql_test.significance(settings, genes)
-        called_by_ql = benjamini_hochberg(ql_test.p_value) * (tested.sum() / max(len(genes), 1)) < FDR
+        called_by_ql = benjamini_hochberg(ql_test.p_value, gene_weights[genes], gene_weights[tested].sum()) < FDR
         power = 1 if self.verdict.hypothesis.joint else 2  # a t is squared, to be like an F
         weakened = np.abs(found.statistic[genes]) ** power < INFLUENCED_SHARE * np.abs(ql_test.statistic) ** power
         return genes[called_by_ql & weakened & (p_adjusted[genes] >= FDR) & ~self.unbounded[genes]]
@@ -174,9 +190,13 @@ class RobustTest(NegativeBinomialMethod):
         ql_test, verdict = super().test(contrast, null_values, null_fits, executor), contrast.verdict
         if verdict.fewest_units == 1 and not verdict.hypothesis.joint:
             return ql_test  # a group's only unit is the question, and must not be clipped away
+        assert verdict.weights is not None
         if contrast.unit_scales is None:
-            return self.sample_test(ql_test, null_fits)
-        return RobustStatistics.of(ql_test, null_fits, contrast.unit_scales.clipped, MOST_T_OVER_QL_T)
+            found, shared_df = self.sample_test(ql_test, null_fits), self.data.shared_df(verdict.weights)
+        else:
+            found = RobustStatistics.of(ql_test, null_fits, contrast.unit_scales.clipped, MOST_T_OVER_QL_T)
+            shared_df = contrast.unit_scales.shared_df
+        return replace(found, df_den=1 / (1 / found.df_den + 1 / shared_df))
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +210,7 @@ class RobustQuasiLikelihood(RobustTest, QuasiLikelihood):
     def fit(cls, data: Observations, settings: Settings, executor: Executor | None) -> Self:
         models, table = at_working_dispersion(data)
         quasi, residuals = models.map(partial(_robust_block, table), executor, "Fitting genes")
-        smoother = Smoother(data.abundance)
+        smoother, floor = Smoother(data.abundance), CLIPPED_NORMAL_VARIANCE * quasi.poisson_scale
         return cls(
             data,
             settings,
@@ -199,10 +219,7 @@ class RobustQuasiLikelihood(RobustTest, QuasiLikelihood):
             deviance=quasi.glm.deviance,
             scale=quasi_scale(quasi, smoother),
             residuals=residuals,
-            clipped_scale=Scale.of(
-                moderate(residuals.clipped_variance, residuals.df, smoother, tiered=True),
-                CLIPPED_NORMAL_VARIANCE * quasi.poisson_scale,
-            ),
+            clipped_scale=Scale.of(moderate_mixture(residuals.clipped_variance, residuals.df, floor, smoother), floor),
         )
 
     def sample_task(self, task: NullTask) -> NullTask:

@@ -10,8 +10,11 @@ import numpy as np
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Estimates
 from pbframe.methods.scale import Scale
-from pbframe.numerics.across_genes.moderation import Moderated, moderate
+from pbframe.numerics.across_genes.moderation import Moderated
+from pbframe.numerics.across_genes.pilot import pilot_genes
+from pbframe.numerics.across_genes.sample_weights import effective_genes
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND, Smoother
+from pbframe.numerics.across_genes.variance_prior import moderate_mixture
 from pbframe.numerics.arrays import Floats, Ints, dense_floats, dot
 from pbframe.numerics.dispersion import poisson_cv2
 from pbframe.numerics.gene_models import GeneModels
@@ -20,12 +23,13 @@ from pbframe.numerics.least_squares import Projector
 from pbframe.numerics.likelihood import unit_deviances
 from pbframe.numerics.nested import NestedDesigns
 from pbframe.numerics.robust.clipping import CLIPPED_NORMAL_VARIANCE
-from pbframe.numerics.robust.replication import UnitReplication
-from pbframe.numerics.robust.unit_scores import UnitVariance, contrast_direction, unit_sums, unit_variance
+from pbframe.numerics.robust.replication import NO_RESIDUAL, UnitReplication
+from pbframe.numerics.robust.unit_scores import UnitVariance, contrast_direction, unit_scores, unit_sums, unit_variance
 from pbframe.numerics.small_counts import CentredResiduals, MomentTable, centred_residuals
 from pbframe.numerics.sparse.system import SparseDesign
 
 LEAST_WITHIN_DF = 1.0
+GENES_FOR_CORRELATION, MOST_COUNTS = 1000, 50_000
 
 
 class WorkingFit(NamedTuple):
@@ -41,6 +45,7 @@ class UnitScales(NamedTuple):
 
     plain: Scale
     clipped: Scale  # for a test that clips the units' scores
+    shared_df: float  # of the level of variance that all genes share
 
 
 class _ResidualSquares(NamedTuple):
@@ -100,6 +105,12 @@ class _ContrastVariance(NamedTuple):
     over_typical: Floats  # the contrast's variance under the gene's own model, over that under the typical gene's
 
 
+def _direction(nested: NestedDesigns, working: WorkingFit) -> Floats:
+    fit = np.zeros_like(working.residuals.values)
+    fit[: len(working.fixed_part)] = working.fixed_part * working.projector.root_weights
+    return contrast_direction(nested, working.projector, fit)
+
+
 def _variance_block(
     working_fit: Callable[[GeneModels], WorkingFit],
     nested: NestedDesigns,
@@ -107,10 +118,9 @@ def _variance_block(
     typical: _TypicalGene,
     models: GeneModels,
 ) -> _ContrastVariance:
-    projector, residuals, fixed_part = working_fit(models)
-    fit = np.zeros_like(residuals.values)
-    fit[: len(fixed_part)] = fixed_part * projector.root_weights
-    direction = contrast_direction(nested, projector, fit)
+    working = working_fit(models)
+    projector, residuals, fixed_part = working
+    direction = _direction(nested, working)
     if_typical = typical.variance_of(direction[: len(fixed_part)] * projector.root_weights, models, projector.weights)
     return _ContrastVariance(
         unit_variance(direction, replication, projector, residuals), 1 / np.maximum(if_typical, 1e-6)
@@ -149,7 +159,8 @@ class UnitScaler:
         else:
             replication = stratum.replication(weights)
         task = partial(_variance_block, self._working_fit, nested, replication, self._typical)
-        found, over_typical = self._models.on_samples_of(nested).map(task, executor)
+        models = self._models.on_samples_of(nested)
+        found, over_typical = models.map(task, executor)
         # A gene's own variances were partly estimated from the very scores that are judged here, which would hide how
         # uncertain they are. So genes are compared by their variance over the typical gene's.
         expected = self._expected_from_within(found, over_typical) / over_typical
@@ -157,7 +168,7 @@ class UnitScaler:
         def scale(ratio: Floats, floor: Floats) -> Scale:
             moderated = Moderated.unchanged(ratio, found.df)
             if self._borrows:
-                relative = moderate(ratio / expected, found.df, self._smoother)
+                relative = moderate_mixture(ratio / expected, found.df, floor / expected, self._smoother)
                 moderated = relative._replace(posterior=relative.posterior * expected)
             of_units = Scale.of(moderated, floor)
             # The rest of the variance, from random terms that cross the units, stays as the model has it.
@@ -168,7 +179,18 @@ class UnitScaler:
         return UnitScales(
             scale(found.ratio, self._poisson_scale),
             scale(found.clipped_ratio, CLIPPED_NORMAL_VARIANCE * self._poisson_scale),
+            self._shared_df(nested, replication, models),
         )
+
+    def _shared_df(self, nested: NestedDesigns, replication: UnitReplication, models: GeneModels) -> float:
+        """The units' degrees of freedom, times how many independent genes their scores amount to."""
+        if not self._borrows or models.size < GENES_FOR_A_TREND:
+            return np.inf
+        working = self._working_fit(models.of(pilot_genes(self._data.counts, GENES_FOR_CORRELATION, MOST_COUNTS)))
+        scores = unit_scores(_direction(nested, working), replication, working.projector, working.residuals.values)
+        kept = np.flatnonzero((replication.leverage < 1 - NO_RESIDUAL) & (replication.information > NO_RESIDUAL))
+        standardised = scores[kept] / np.sqrt(replication.information[kept, None])
+        return effective_genes(standardised, 1 - replication.leverage[kept]) * replication.df
 
     def _expected_from_within(self, found: UnitVariance, over_typical: Floats) -> Floats:
         """A gene that is noisy within units tends to be so between them. This is the factor that that predicts.
@@ -198,7 +220,13 @@ def count_working_fit(table: MomentTable, models: GeneModels) -> WorkingFit:
     """Of an NB model, with centred deviance residuals."""
     counts, log_mean = dense_floats(models.counts), models.log_mean()
     projector = models.projector(log_mean)
-    centred = centred_residuals(table, counts, log_mean, unit_deviances(counts, log_mean, models.count_dispersion))
+    centred = centred_residuals(
+        table,
+        models.count_dispersion.by_sample,
+        counts,
+        log_mean,
+        unit_deviances(counts, log_mean, models.count_dispersion),
+    )
     with_effects = projector.standardised_residuals(centred.values, models.coefficients)
     return WorkingFit(projector, centred._replace(values=with_effects), models.fixed_part())
 

@@ -18,9 +18,10 @@ class Exposure:
     prior_weights: Floats  # samples
 
     @classmethod
-    def by_sample(cls, offset: Floats) -> "Exposure":
-        """One offset for each sample, and equal weights."""
-        return cls(offset.reshape(-1, 1), np.ones(len(offset)))
+    def of(cls, by_sample: Floats, by_gene: Floats | None = None) -> "Exposure":
+        """The samples' offsets, plus any for each sample and gene; with equal weights."""
+        offset = by_sample.reshape(-1, 1)
+        return cls(offset if by_gene is None else offset + by_gene, np.ones(len(offset)))
 
     def of_genes(self, genes: slice | np.ndarray) -> "Exposure":
         return self if self.offset.shape[1] == 1 else replace(self, offset=for_genes(self.offset, genes))

@@ -71,10 +71,15 @@ def interval(estimate: Floats, error: Floats, root: Floats, df: Floats) -> tuple
     return np.where(estimate < 0, -far, near), np.where(estimate < 0, -near, far)
 
 
-def benjamini_hochberg(p_values: Floats) -> Floats:
-    """NaN marks a row that was not tested, and stays."""
+def benjamini_hochberg(p_values: Floats, weights: Floats, total_weight: float | None = None) -> Floats:
+    """With a weight for each test (Genovese et al. 2006). NaN marks a row that was not tested, and stays.
+
+    `total_weight` is that of the whole family, if some with large p-values are left out here.
+    """
     tested = np.flatnonzero(~np.isnan(p_values))
-    order = tested[np.argsort(p_values[tested])[::-1]]
+    weighted = p_values[tested] / weights[tested]
+    order = np.argsort(weighted)[::-1]
+    total = weights[tested].sum() if total_weight is None else total_weight
     adjusted = np.full(len(p_values), np.nan)
-    adjusted[order] = np.minimum.accumulate(p_values[order] * (len(order) / np.arange(len(order), 0, -1)))
-    return adjusted
+    adjusted[tested[order]] = np.minimum.accumulate(weighted[order] * (total / np.arange(len(order), 0, -1)))
+    return np.clip(adjusted, p_values, 1)  # a large weight must not make a discovery of what is not significant alone

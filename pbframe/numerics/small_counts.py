@@ -13,15 +13,17 @@ from pbframe.numerics.likelihood import Dispersion, unit_deviances
 
 LOWEST_LOG_MEAN, STEP, POINTS = -16.0, 0.25, 100  # the grid of log means
 EVERY_COUNT_UP_TO, GROWTH = 100, 1.01  # a sum over counts takes each small one, and then steps of 1%
+LADDER = 1.5  # the ratio of one tabulated α to the next
 
 
 class MomentTable(NamedTuple):
-    """On a grid of log means, for one α.
+    """Each array is dispersions x a grid of log means.
 
     A unit deviance with mean m and variance v, times 2m/v, is nearly a chi-square on 2m²/v degrees of freedom (Chen et
     al. 2025). For large counts both are one.
     """
 
+    factors: Floats  # each row's α over that of a sample with unit weight, in rising order
     deviance_scale: Floats  # 2m/v
     deviance_df: Floats  # 2m²/v
     residual_mean: Floats  # of the signed root of the unit deviance
@@ -43,8 +45,18 @@ def _count_nodes(largest: float) -> tuple[Floats, Floats]:
     return nodes, np.gradient(nodes)
 
 
+def moment_table(dispersion: float, prior_weights: Floats | None = None) -> MomentTable:
+    """For samples whose α is `dispersion` over their weight. Unequal ones get the nearest of a fixed ladder of α."""
+    if prior_weights is None or (prior_weights == 1).all():
+        return _table_for(dispersion)
+    steps = np.round(np.log(np.maximum(dispersion / prior_weights, 1e-4)) / np.log(LADDER))
+    ladder = LADDER ** np.unique(steps)
+    table = MomentTable(*map(np.concatenate, zip(*map(_table_for, ladder.tolist()), strict=True)))
+    return table._replace(factors=ladder / max(dispersion, 1e-4))
+
+
 @lru_cache(maxsize=64)
-def moment_table(dispersion: float) -> MomentTable:
+def _table_for(dispersion: float) -> MomentTable:
     log_mean = LOWEST_LOG_MEAN + STEP * np.arange(POINTS)
     mean = np.exp(log_mean)
     far_in_the_tail = mean[-1] * (1.2 + 6 * np.sqrt(dispersion) + 25 * dispersion)
@@ -59,11 +71,12 @@ def moment_table(dispersion: float) -> MomentTable:
     deviance_scale = 2 * deviance_mean / deviance_variance
     residual_variance = deviance_mean - residual_mean**2
     return MomentTable(
-        deviance_scale=deviance_scale,
-        deviance_df=deviance_scale * deviance_mean,
-        residual_mean=residual_mean,
-        residual_scale=np.maximum(residual_variance, 1) ** -0.5,
-        residual_variance=np.minimum(residual_variance, 1),
+        factors=np.ones(1),
+        deviance_scale=deviance_scale[None],
+        deviance_df=(deviance_scale * deviance_mean)[None],
+        residual_mean=residual_mean[None],
+        residual_scale=np.maximum(residual_variance, 1)[None] ** -0.5,
+        residual_variance=np.minimum(residual_variance, 1)[None],
     )
 
 
@@ -83,6 +96,15 @@ def _probabilities(nodes: Floats, widths: Floats, log_mean: Floats, dispersion: 
 
 
 @inlined
+def _row(table: MomentTable, factor: float) -> int:
+    """That for a sample with this factor on its α."""
+    row = 0
+    while row + 1 < len(table.factors) and factor * factor > table.factors[row] * table.factors[row + 1]:
+        row += 1
+    return row
+
+
+@inlined
 def _place(log_mean: float) -> tuple[np.uint64, np.uint64, float]:
     """The grid points on either side, and the fraction of the way from the lower to the higher."""
     position = (log_mean - LOWEST_LOG_MEAN) / STEP
@@ -93,13 +115,14 @@ def _place(log_mean: float) -> tuple[np.uint64, np.uint64, float]:
 
 @kernel
 def corrected_deviance(
-    table: MomentTable, deviances: Floats, log_mean: Floats, one_minus_leverage: Floats
+    table: MomentTable, by_sample: Floats, deviances: Floats, log_mean: Floats, one_minus_leverage: Floats
 ) -> tuple[Floats, Floats]:
     """Each gene's deviance and degrees of freedom."""
-    scale, unit_df = table.deviance_scale, table.deviance_df
     samples, genes = deviances.shape
     deviance, df = np.zeros(genes), np.zeros(genes)
     for i in range(samples):
+        row = _row(table, by_sample[i])
+        scale, unit_df = table.deviance_scale[row], table.deviance_df[row]
         for g in range(genes):
             low, high, fraction = _place(log_mean[i, g])
             deviance[g] += deviances[i, g] * (scale[low] + fraction * (scale[high] - scale[low]))
@@ -108,10 +131,13 @@ def corrected_deviance(
 
 
 @kernel
-def centred_residuals(table: MomentTable, counts: Floats, log_mean: Floats, deviances: Floats) -> CentredResiduals:
-    centre, scale, variance = table.residual_mean, table.residual_scale, table.residual_variance
+def centred_residuals(
+    table: MomentTable, by_sample: Floats, counts: Floats, log_mean: Floats, deviances: Floats
+) -> CentredResiduals:
     residuals, variances = np.empty_like(counts), np.empty_like(counts)
     for i in range(len(counts)):
+        row = _row(table, by_sample[i])
+        centre, scale, variance = table.residual_mean[row], table.residual_scale[row], table.residual_variance[row]
         for g in range(counts.shape[1]):
             size = np.sqrt(deviances[i, g])
             residuals[i, g] = size if counts[i, g] > exp(log_mean[i, g]) else -size

@@ -114,6 +114,8 @@ _SHAPES: dict[str, Any] = {
     "formula": _checked(str, parse_formula),
     "contrast": _checked(_Contrast, as_contrasts),
     "test": Literal[tuple(TESTS)],
+    "min_count": _described(Literal["auto"] | int | float, 'a number or "auto"'),
+    "hidden": _described(Literal["auto"] | int, 'a whole number or "auto"'),
     "dispersion": _described(Estimator | float, f"a number or one of {', '.join(get_args(Estimator))}"),
 }
 _SHAPES_BY_TYPE = {str | None: str, float: _described(int | float, "a number")}

@@ -36,7 +36,7 @@ class FullFitResiduals(NamedTuple):
     clipped_skewness: Floats
     sum_of_squares: Floats  # before clipping
     expected_sum_of_squares: Floats  # under the NB with the working dispersion, had nothing been fitted
-    mean_weight: Floats  # of the samples' working weights
+    mean_weight: Floats  # of the samples' working weights times their factors
 
 
 class ClippedRegression(NamedTuple):
@@ -66,7 +66,10 @@ def winsorise(values: Floats, effect: Floats, leverage: Floats, clip: Floats) ->
     return out
 
 
-def summarise_full_fit(full: Projector, centred: CentredResiduals, one_minus_leverage: Floats) -> FullFitResiduals:
+def summarise_full_fit(
+    full: Projector, centred: CentredResiduals, one_minus_leverage: Floats, sample_factors: Floats
+) -> FullFitResiduals:
+    """`sample_factors` multiply the samples' dispersions."""
     # Deviance residuals are only nearly orthogonal to the design, and clipped ones less so.
     residuals = centred.values - full.standardised_fit(centred.values)
     sum_of_squares, df = dot(residuals, residuals), dot(one_minus_leverage, centred.variances)
@@ -82,12 +85,16 @@ def summarise_full_fit(full: Projector, centred: CentredResiduals, one_minus_lev
         clipped_skewness=dot(squares, clipped) / ((positive_df + SKEWNESS_PRIOR_DF) * variance**1.5 + 1e-100),
         sum_of_squares=sum_of_squares,
         expected_sum_of_squares=centred.variances.sum(axis=0),
-        mean_weight=full.weights.mean(axis=0),
+        mean_weight=sample_factors @ full.weights / len(sample_factors),
     )
 
 
 def regress_clipped(
-    nested: NestedDesigns, weights: Floats, centred: CentredResiduals, full_fit: FullFitResiduals
+    nested: NestedDesigns,
+    weights: Floats,
+    centred: CentredResiduals,
+    full_fit: FullFitResiduals,
+    sample_factors: Floats,
 ) -> ClippedRegression:
     """`weights` and `centred` come from the null fit. In a local test, `full_fit` speaks for the samples left out."""
     left_out = nested.share_of_samples_left_out
@@ -116,9 +123,11 @@ def regress_clipped(
     skewness = np.zeros(len(explained_squares))
     if nested.df == 1:
         skewness = full_fit.clipped_skewness * dot(squares, explained) / (explained_squares**1.5 + 1e-100)
+    weights = weights * sample_factors[:, None]
+    small_counts = dot(partial_leverage, centred.variances) / nested.df  # how much less than one the residuals vary
     mean_weight = (1 - left_out) * weights.mean(axis=0) + left_out * full_fit.mean_weight
     return ClippedRegression(
-        explained_squares=explained_squares * nested.local_variance_share,
+        explained_squares=explained_squares * nested.local_variance_share / (small_counts + 1e-12),
         estimate=combine(nested.contrast, coefficients)[0],
         skewness=skewness,
         relative_weight=dot(partial_leverage, weights) / (nested.df * mean_weight),
@@ -127,7 +136,7 @@ def regress_clipped(
 
 def clipped_chi_square(regression: ClippedRegression, scale: Floats) -> Floats:
     """The explained squares over their variance. `scale` is the moderated variance of the clipped residuals."""
-    # A residual with working weight w has variance about 1 + (the gene's α - the working α) w. `scale` estimates that
+    # A residual with working weight w and factor k has variance about 1 + (the gene's α - the working α) kw. `scale` estimates that
     # at the mean weight, and the contrast needs it at the weights that it leans on. The bounds keep this linear
     # correction from running away.
     variance = np.clip(1 + (scale - 1) * regression.relative_weight, scale / 2, 4 * scale)

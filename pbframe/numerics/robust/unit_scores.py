@@ -74,12 +74,18 @@ def _one_sample_df(information: Floats) -> Floats:
     return 1 / (np.square(information).sum(axis=0) + np.square(odds.sum(axis=0)) - np.square(odds).sum(axis=0) + 1e-12)
 
 
+def unit_scores(direction: Floats, replication: UnitReplication, full: Projector, residuals: Floats) -> Floats:
+    """units x genes, of what the full model leaves of a standardised response."""
+    units, count = _units_of_rows(full, replication.units), len(replication.information)
+    return unit_sums(units, count, direction, residuals - full.standardised_fit(residuals))
+
+
 def unit_variance(
     direction: Floats, replication: UnitReplication, full: Projector, residuals: CentredResiduals
 ) -> UnitVariance:
     """From the full fit. `residuals.values` is a standardised response."""
     units, count = _units_of_rows(full, replication.units), len(replication.information)
-    scores = unit_sums(units, count, direction, residuals.values - full.standardised_fit(residuals.values))
+    scores = unit_scores(direction, replication, full, residuals.values)
     information = unit_sums(units, count, direction, direction)
     share = information.sum(axis=0)
     # A unit's leverage on the contrast itself is its share of the information, which differs from gene to gene. What
@@ -100,9 +106,9 @@ def unit_variance(
 
 
 def regress_clipped_units(
-    nested: NestedDesigns, sample_units: Ints, full: Projector, residuals: Floats
+    nested: NestedDesigns, sample_units: Ints, full: Projector, residuals: Floats, variances: Floats
 ) -> ClippedRegression:
-    """The robust test with whole units clipped. `full` has the null fit's weights, and `residuals` are that fit's."""
+    """The robust test with whole units clipped. `full` has the null fit's weights, and the residuals and their variances are that fit's."""
     units, count = _units_of_rows(full, sample_units), sample_units.max() + 1
     direction = contrast_direction(nested, full, residuals)
     z = dot(direction, residuals)
@@ -115,4 +121,7 @@ def regress_clipped_units(
     mean_square = dot(information * own_z, own_z) / (information.sum(axis=0) + 1e-300)
     clipped = winsorise(own_z, effect, information, CLIP * np.sqrt(mean_square))
     z += dot(root_information, clipped - own_z)
-    return ClippedRegression.uncorrected(np.square(z) * nested.local_variance_share, z)
+    small_counts = 1 - dot(np.square(direction[: len(variances)]), 1 - variances)
+    return ClippedRegression.uncorrected(
+        np.square(z) * nested.local_variance_share / np.maximum(small_counts, 1e-12), z
+    )

@@ -1,0 +1,71 @@
+"""Every term's effects, in a form that depends on no coding: one for each level, and one for each slope.
+
+Normalisation and hidden factors ask of each such effect what most genes have in common. The answer is only the same
+under every coding, and for every contrast, if the effects are.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.design.language.formula import variables_of
+from pbframe.design.model_matrix.basis import NEGLIGIBLE, codes_of
+from pbframe.design.model_matrix.coding import Categorical
+from pbframe.design.model_matrix.matrix import ModelMatrix
+from pbframe.numerics.arrays import Flags, Floats, Ints
+from pbframe.numerics.layout import level_sums
+
+MOST_LEVELS = 200  # of a term whose levels are written out as columns
+# Where terms could share an effect, the simpler one takes it: each further factor of an interaction costs this much.
+INTERACTION_SCALE = 1e-2
+
+
+class Effects(NamedTuple):
+    """Values for the samples are `columns` times the effects, plus a constant and what the model leaves."""
+
+    columns: Floats  # samples x effects
+    estimators: Floats  # effects x samples: the least-squares weights that give each
+    is_group: Flags  # whether its column marks the samples of a level
+
+    @classmethod
+    def of(cls, matrix: ModelMatrix, rows: Ints, unit: str) -> "Effects":
+        """The units' own effects are allowed for, but not listed."""
+        parts, scales, is_group, large = [np.empty((len(rows), 0))], [], [], np.zeros(len(rows), dtype=np.int64)
+        listed_large = False
+        for term in filter(None, matrix.formula.terms):
+            coders = [matrix.coders[factor] for factor in term]
+            factors = [matrix.encoded[coder][rows] for coder in coders if isinstance(coder, Categorical)]
+            codes = codes_of(np.zeros(len(rows)), *factors)
+            is_unit = len(factors) == len(coders) and variables_of(term) == (unit,)
+            if is_unit or codes.max() >= MOST_LEVELS:
+                if len(factors) == len(coders) and codes.max() > large.max():
+                    large, listed_large = codes, not is_unit
+                continue
+            columns = np.eye(codes.max() + 1)[codes]
+            for coder in coders:
+                if not isinstance(coder, Categorical):
+                    columns = (columns[:, :, None] * _standardised(matrix.encoded[coder][rows])[:, None, :]).reshape(
+                        len(rows), -1
+                    )
+            parts.append(columns)
+            scales += [INTERACTION_SCALE ** (len(coders) - 1)] * columns.shape[1]
+            is_group += [len(factors) == len(coders)] * columns.shape[1]
+        columns, sizes = np.hstack(parts), np.bincount(large)
+        means = level_sums(large, len(sizes), columns) / sizes[:, None]
+        estimators = np.array(scales)[:, None] * np.linalg.pinv((columns - means[large]) * scales, rcond=1e-9)
+        if listed_large:  # as in a screen: each level against their mean, once the other terms are allowed for
+            indicators = np.eye(len(sizes))[large]
+            of_levels = indicators.T / sizes[:, None] - means @ estimators
+            columns, estimators = (
+                np.hstack([columns, indicators]),
+                np.vstack([estimators, of_levels - of_levels.mean(axis=0)]),
+            )
+            is_group += [False] * len(sizes)
+        varies = np.abs(estimators).max(axis=1, initial=0) > NEGLIGIBLE
+        return cls(columns[:, varies], estimators[varies], np.array(is_group, dtype=bool)[varies])
+
+
+def _standardised(values: Floats) -> Floats:
+    centred = values - values.mean(axis=0)
+    spread = centred.std(axis=0)
+    return centred / np.where(spread > NEGLIGIBLE * np.abs(values).max(axis=0), spread, np.inf)

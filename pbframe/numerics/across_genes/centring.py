@@ -1,0 +1,69 @@
+"""`normalize="robust"`: offsets under which the commonest change is none.
+
+Each sample is first levelled with its own group, by residuals that count zeros like any other value. Then each of the
+design's effects is centred on its mode over the genes, which many genes moving one way do not shift.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pbframe.numerics.across_genes.pilot import PILOT_DISPERSION, Pilot
+from pbframe.numerics.arrays import Counts, Floats
+
+RESIDUAL_CLIP = 1.5  # standard deviations: Huber's, at 96% efficiency
+BANDWIDTH = 0.8  # of the kernel that finds a mode, in standard errors
+MEAN_SHIFTS = 12
+# An effect's genes are taken to scatter by more than their errors, once a quarter of them no longer lie within this
+# many errors of the centre. For normal errors alone it is 0.32, and 0.5 leaves room for a third of them to change.
+QUARTILE_DISTANCE = 0.5
+
+
+def rough_offsets(counts: Counts, gene_offsets: Floats | float, library_size: Floats) -> Floats:
+    """Each sample's log depth, from sums in which no abundant gene weighs more than another."""
+    rates = counts.sum(axis=0) / library_size.sum()
+    weights = 1 / (1 + PILOT_DISPERSION * rates * np.median(library_size))
+    return np.log((counts / np.exp(gene_offsets)) @ weights + 0.5)
+
+
+def sample_shifts(pilot: Pilot) -> Floats:
+    """What each sample's residuals have in common."""
+    root_weights = np.sqrt(pilot.weights(pilot.dispersions, np.ones(len(pilot.residuals))))
+    shifts = np.zeros((len(root_weights), 1))
+    for _ in range(3):
+        standardised = (pilot.residuals - shifts) * root_weights
+        # Clipping is around each sample's own spread, so that a noisy sample is not cut on its long side alone.
+        clip = RESIDUAL_CLIP * np.sqrt(np.maximum(np.square(standardised).mean(axis=1, keepdims=True), 1))
+        slope = (np.square(root_weights) * (np.abs(standardised) < clip)).sum(axis=1) + 1
+        shifts[:, 0] += (root_weights * np.clip(standardised, -clip, clip)).sum(axis=1) / slope
+    return shifts[:, 0]
+
+
+class GeneEffects(NamedTuple):
+    """effects x genes, on the natural log scale."""
+
+    values: Floats
+    variances: Floats
+
+    @classmethod
+    def of(cls, pilot: Pilot, estimators: Floats) -> "GeneEffects":
+        by_sample = np.minimum(pilot.counting_variance, 1e12) + pilot.dispersions
+        return cls(estimators @ pilot.log_rates, np.square(estimators) @ by_sample)
+
+
+def modes(effects: GeneEffects) -> Floats:
+    """For each effect, the value that most genes agree with, found by mean shift from the weighted median."""
+    values, variances = effects
+    order = np.argsort(values, axis=1)
+    cumulative = np.cumsum(np.take_along_axis(variances, order, axis=1) ** -0.5, axis=1)
+    middle = (cumulative < cumulative[:, -1:] / 2).sum(axis=1, keepdims=True)
+    centre = np.take_along_axis(values, np.take_along_axis(order, middle, axis=1), axis=1)
+    # Between cell types, say, nearly every gene differs. The kernel is then as wide as their scatter.
+    scatter = np.quantile(np.square((values - centre) / QUARTILE_DISTANCE) - variances, 0.25, axis=1, keepdims=True)
+    precision = 1 / (variances + np.maximum(scatter, 0))
+    for _ in range(MEAN_SHIFTS):
+        weights = precision * np.exp(-0.5 * np.square(values - centre) * precision / BANDWIDTH**2)
+        centre = centre + ((values - centre) * weights).sum(axis=1, keepdims=True) / (
+            weights.sum(axis=1, keepdims=True) + 1e-300
+        )
+    return centre[:, 0]

@@ -1,0 +1,78 @@
+"""The default test's empirical Bayes for variances, under a prior whose shape is learnt from the genes.
+
+A gene's variance is counting noise, which is known, plus a biological part. Across real genes that part has a much
+longer tail than one scaled F allows: a few genes are on in some donors and off in others. So it is the trend times a
+factor whose distribution is a mixture, with shares that are fitted in each tier of abundance.
+"""
+
+import numpy as np
+
+from pbframe.numerics.across_genes.mixture import mixture_shares
+from pbframe.numerics.across_genes.moderation import LEAST_DF, Moderated, moderate
+from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND, Smoother
+from pbframe.numerics.arrays import Floats, dense_floats, dot
+from pbframe.numerics.elementary import exp, log
+from pbframe.numerics.jit import kernel
+
+FACTORS: Floats = np.geomspace(1 / 8, 64, 10)  # of the mixture's components
+COMPONENT_DF = 16.0  # gives each a width of about half the way to its neighbours
+MOST_COMPONENT_DF = 300.0
+TOP_TIER = 800  # genes
+PRIOR_GENES = 5.0  # the weight, in each tier, of a log-normal distribution of factors with a deviation of one
+ROUNDS = 20
+TAIL = 2.0
+
+
+def moderate_mixture(variance: Floats, df: Floats, counting_noise: Floats, smooth: Smoother) -> Moderated:
+    """`counting_noise` is the variance of a gene with no biological part, where the working model's is one."""
+    usable = df > LEAST_DF
+    if np.count_nonzero(usable) < GENES_FOR_A_TREND:
+        return moderate(variance, df, smooth)
+    trend = _trend(variance, df, counting_noise, smooth)
+    biological = np.clip(np.maximum(1 - counting_noise / trend, (1 - counting_noise) / 4), 0.01, 1)
+    component_df = np.minimum(COMPONENT_DF / biological, MOST_COMPONENT_DF)
+    likelihoods, log_posteriors = _components(variance / trend, df, biological, component_df, FACTORS)
+    tier, _ = smooth.tiers(TOP_TIER)
+    start = np.exp(-0.5 * np.square(np.log(FACTORS) + 0.3))
+    for number in range(tier.max() + 1):
+        members = tier == number
+        shares = mixture_shares(dense_floats(likelihoods[:, members]), start / start.sum(), PRIOR_GENES, ROUNDS)
+        likelihoods[:, members] *= shares[:, None]
+    posterior = likelihoods / likelihoods.sum(axis=0)
+
+    # The posterior is a mixture too. It is replaced by one scaled inverse chi-square with the same mean log, and the
+    # same mean square, which the long tail governs. The test is then a t test.
+    mean_log = dot(posterior, log_posteriors)
+    between_components = 2 * np.log(dot(posterior, np.exp(TAIL * (log_posteriors - mean_log)))) / TAIL**2
+    total_df = 2 / (2 / (component_df + df) + np.maximum(between_components, 0))
+    total_df = np.maximum(total_df, df + 1)
+    scale = trend * np.exp(mean_log + 1 / (component_df + df) - 1 / total_df)
+    return Moderated(variance, trend, scale, df, total_df - df)
+
+
+def _trend(variance: Floats, df: Floats, counting_noise: Floats, smooth: Smoother) -> Floats:
+    """The mean variance at each abundance, with each gene's cut at a multiple of the trend."""
+    weights, most = df / (df + 10), 1 + 3 * np.sqrt(2 / np.maximum(df, LEAST_DF) + 0.5)
+    trend = np.ones(len(variance))
+    for _ in range(3):
+        trend *= np.maximum(smooth(np.minimum(variance / trend, most), weights), 0.05)
+    return np.maximum(trend, counting_noise / 2)
+
+
+@kernel
+def _components(
+    ratio: Floats, df: Floats, biological: Floats, component_df: Floats, factors: Floats
+) -> tuple[Floats, Floats]:
+    """components x genes: the likelihood of each gene's variance over the trend, up to a constant, and its posterior's log."""
+    likelihoods, log_posteriors = np.empty((len(factors), len(ratio))), np.empty((len(factors), len(ratio)))
+    best = np.full(len(ratio), -np.inf)
+    for k in range(len(factors)):
+        for g in range(len(ratio)):
+            prior = 1 - biological[g] + biological[g] * factors[k]
+            log_posteriors[k, g] = log((component_df[g] * prior + df[g] * ratio[g]) / (component_df[g] + df[g]))
+            likelihoods[k, g] = (component_df[g] * log(prior) - (component_df[g] + df[g]) * log_posteriors[k, g]) / 2
+            best[g] = max(best[g], likelihoods[k, g])
+    for k in range(len(factors)):
+        for g in range(len(ratio)):
+            likelihoods[k, g] = exp(likelihoods[k, g] - best[g])
+    return likelihoods, log_posteriors
