@@ -22,10 +22,9 @@ def with_hidden_factors(data: Observations, wanted: str | int) -> Observations:
         return data
     genes = pilot_genes(data.counts, GENES_FOR_FACTORS, MOST_COUNTS)
     pilot = Pilot.of(stratum.fixed_design, data.counts.take(genes, axis=1), data.exposure.of_genes(genes).offset)
-    # Each gene's residuals are drawn towards zero where counting noise is most of them.
     total = pilot.dispersions + pilot.counting_variance
     clip = RESIDUAL_CLIP * np.sqrt(total)
-    residuals = basis.residuals(np.clip(pilot.residuals, -clip, clip) * np.sqrt(total.min(axis=0) / total) ** 0)
+    residuals = basis.residuals(np.clip(pilot.residuals, -clip, clip))
     spectrum = Spectrum.of(residuals, basis.residual_df)
     count = (
         spectrum.clear_factors(basis.residual_df) if isinstance(wanted, str) else min(wanted, basis.residual_df // 2)
@@ -40,4 +39,5 @@ def with_hidden_factors(data: Observations, wanted: str | int) -> Observations:
     effects = stratum.effects
     factors = scores + effects.columns @ parts_along_effects(GeneEffects.of(pilot, effects.estimators), loadings, noise)
     factors -= factors.mean(axis=0)
-    return replace(data, stratum=stratum.extended(factors / factors.std(axis=0)))
+    extended = stratum.extended(factors / factors.std(axis=0))
+    return replace(data, stratum=extended, variance_inflation=spectrum.overfit(scores.shape[1], basis.residual_df))

@@ -80,7 +80,8 @@ class StratumFit:
         statistics: Iterable[Statistics] = ()
         if self.method and (testable := [verdict for verdict in verdicts if verdict.ok]):
             null_values = inference.null_values(settings.alternative, settings.threshold)
-            statistics = self.method.statistics(testable, null_values, executor)
+            found = self.method.statistics(testable, null_values, executor)
+            statistics = (one.inflated(self.data.variance_inflation) for one in found)
         rows = result_rows(
             settings, verdicts, statistics, self.gene_names, self.mean_log2_cpm, self.filter_status, self._gene_weights
         )

@@ -6,6 +6,7 @@ import numpy as np
 
 from pbframe.design.strata import Stratum
 from pbframe.design.verdicts import Verdict
+from pbframe.methods.scale import prior_share
 from pbframe.numerics.arrays import Counts, Floats
 from pbframe.numerics.exposure import Exposure
 from pbframe.numerics.gene_models import GeneModels
@@ -22,16 +23,21 @@ class Observations:
     exposure: Exposure
     abundance: Floats  # each gene's mean log2 CPM, on which trends are fitted
     effective_genes: float = np.inf  # how many independent ones the correlated genes amount to
+    variance_inflation: float = 1.0  # of every estimate, where columns of the design were learnt from these counts
 
-    def shared_df(self, weights: Combinations) -> float:
-        """Of the level of variance that all genes share in the samples that a contrast leans on.
+    def shared_df(self, weights: Combinations, df: Floats) -> Floats:
+        """Of what a contrast's variance borrows from all genes. `df` is each gene's, its prior's included.
 
-        Trends and prior weights are learnt from thousands of genes, but those are correlated.
+        Trends and prior weights are learnt from thousands of genes, but those are correlated. A level of variance that
+        rests on d residual degrees of freedom therefore has only d times `effective_genes`.
         """
-        basis = self.stratum.basis
+        basis, residual_df = self.stratum.basis, max(self.stratum.basis.residual_df, 1)
         shares = np.square(basis.design.sample_weights(weights)).sum(axis=1) / self.exposure.prior_weights
         samples = np.square(shares.sum()) / np.square(shares).sum()
-        return self.effective_genes * max(samples * (1 - shares @ basis.leverage / shares.sum()), 1)
+        leaned_on_df = np.clip(samples * (1 - shares @ basis.leverage / shares.sum()), 1, residual_df)
+        # The level in the samples that the contrast leans on, relative to all; and the level of the trend.
+        of_weights, of_trend = 1 / leaned_on_df - 1 / residual_df, prior_share(residual_df, df) ** 2 / residual_df
+        return self.effective_genes / (of_weights + of_trend + 1e-12)
 
     def unfitted_models(self) -> GeneModels:
         """On the solver's form of the design, whose weights `stratum.solver.weights` gives."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -51,12 +51,21 @@ class Statistics:
         if self.verdict.hypothesis.joint:
             statistic = self.chi_squares[0][genes] / (1 if np.isinf(self.df_den).all() else self.df_num)
             return Significance(statistic, inference.joint_p_value(statistic, self.df_num, df_den))
-        signed_roots = {
-            null_value: np.copysign(np.sqrt(chi_square[genes]), estimate - null_value)
-            for null_value, chi_square in self.chi_squares.items()
-        }
+        one_tailed = settings.threshold > 0 or settings.alternative != "two-sided"
+        signed_roots = {}
+        for null_value, chi_square in self.chi_squares.items():
+            root, zeros = np.sqrt(chi_square[genes]), self.unbounded[genes] & one_tailed
+            root[zeros] = inference.root_for_zeros(chi_square[genes][zeros])
+            signed_roots[null_value] = np.copysign(root, estimate - null_value)
         return Significance(
             *inference.p_value(signed_roots, estimate, df_den, settings.alternative, settings.threshold)
+        )
+
+    def inflated(self, factor: float) -> Self:
+        """With the estimates' variances multiplied."""
+        chi_squares = {value: chi_square / factor for value, chi_square in self.chi_squares.items()}
+        return (
+            self if factor == 1 else replace(self, chi_squares=chi_squares, std_error=self.std_error * np.sqrt(factor))
         )
 
     def influential(self, settings: Settings, found: Significance, p_adjusted: Floats, gene_weights: Floats) -> Ints:

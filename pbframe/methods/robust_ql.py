@@ -153,6 +153,9 @@ class RobustStatistics(Statistics):
             )
         return cls(**{**vars(ql_test), "chi_squares": chi_squares, "df_den": scale.df}, ql_test=ql_test)
 
+    def inflated(self, factor: float) -> Self:
+        return replace(super().inflated(factor), ql_test=self.ql_test.inflated(factor))
+
     def influential(self, settings: Settings, found: Significance, p_adjusted: Floats, gene_weights: Floats) -> Ints:
         tested = ~np.isnan(p_adjusted)
         # Only the p-values that could be called are worth computing. The adjustment still counts all tested genes.
@@ -192,7 +195,8 @@ class RobustTest(NegativeBinomialMethod):
             return ql_test  # a group's only unit is the question, and must not be clipped away
         assert verdict.weights is not None
         if contrast.unit_scales is None:
-            found, shared_df = self.sample_test(ql_test, null_fits), self.data.shared_df(verdict.weights)
+            found = self.sample_test(ql_test, null_fits)
+            shared_df = self.data.shared_df(verdict.weights, found.df_den)
         else:
             found = RobustStatistics.of(ql_test, null_fits, contrast.unit_scales.clipped, MOST_T_OVER_QL_T)
             shared_df = contrast.unit_scales.shared_df

@@ -24,3 +24,8 @@ class Scale(NamedTuple):
     def of(cls, moderated: Moderated, poisson_scale: Floats) -> "Scale":
         """`poisson_scale` is the scale of a gene that has only counting noise. No gene can vary less."""
         return cls(np.maximum(moderated.posterior, poisson_scale), np.maximum(moderated.total_df, LEAST_DF))
+
+
+def prior_share(own_df: float, total_df: Floats) -> Floats:
+    """Of a moderated variance."""
+    return np.maximum(1 - own_df / total_df, 0)

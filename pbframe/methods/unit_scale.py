@@ -9,7 +9,7 @@ import numpy as np
 
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Estimates
-from pbframe.methods.scale import Scale
+from pbframe.methods.scale import Scale, prior_share
 from pbframe.numerics.across_genes.moderation import Moderated
 from pbframe.numerics.across_genes.pilot import pilot_genes
 from pbframe.numerics.across_genes.sample_weights import effective_genes
@@ -45,7 +45,7 @@ class UnitScales(NamedTuple):
 
     plain: Scale
     clipped: Scale  # for a test that clips the units' scores
-    shared_df: float  # of the level of variance that all genes share
+    shared_df: Floats  # of what `clipped` borrows from all genes, as in `Observations.shared_df`
 
 
 class _ResidualSquares(NamedTuple):
@@ -176,13 +176,11 @@ class UnitScaler:
             df = np.square(from_units + rest) / (from_units**2 / of_units.df + rest**2 / model_df)
             return Scale(from_units + rest, np.minimum(df, np.maximum(model_df, found.df)))
 
-        return UnitScales(
-            scale(found.ratio, self._poisson_scale),
-            scale(found.clipped_ratio, CLIPPED_NORMAL_VARIANCE * self._poisson_scale),
-            self._shared_df(nested, replication, models),
-        )
+        clipped = scale(found.clipped_ratio, CLIPPED_NORMAL_VARIANCE * self._poisson_scale)
+        shared_df = self._trend_df(nested, replication, models) / (prior_share(replication.df, clipped.df) ** 2 + 1e-12)
+        return UnitScales(scale(found.ratio, self._poisson_scale), clipped, shared_df)
 
-    def _shared_df(self, nested: NestedDesigns, replication: UnitReplication, models: GeneModels) -> float:
+    def _trend_df(self, nested: NestedDesigns, replication: UnitReplication, models: GeneModels) -> float:
         """The units' degrees of freedom, times how many independent genes their scores amount to."""
         if not self._borrows or models.size < GENES_FOR_A_TREND:
             return np.inf

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, ndtr, stdtr, stdtrit
+from scipy.special import chdtrc, fdtrc, ndtr, ndtri_exp, stdtr, stdtrit
 
 from pbframe.numerics.arrays import Floats
 
@@ -42,6 +42,14 @@ def p_value(
     near, far = np.where(up, roots[threshold], -roots[-threshold]), np.where(up, roots[-threshold], -roots[threshold])
     p = np.minimum(upper_tail(near, df) + upper_tail(np.maximum(far, np.abs(near)), df), 1)
     return np.copysign(np.maximum(near, 0), estimate), p
+
+
+def root_for_zeros(deviance: Floats) -> Floats:
+    """The z whose upper tail is exp(-deviance / 2), which is the chance that a group has no count at all.
+
+    The deviance's own root would make that several times smaller.
+    """
+    return np.maximum(-ndtri_exp(-deviance / 2), 0)
 
 
 def critical_value(df: Floats) -> Floats:

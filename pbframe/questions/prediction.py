@@ -29,7 +29,8 @@ def _estimated(fit: StratumFit, raw: Combinations, estimator: Callable[[Method, 
         return Estimates(nothing, nothing, np.ones(nothing.shape))
     found = estimator(fit.method, weights)
     known = np.outer(estimable, fit.method.converged)
-    return Estimates(np.where(known, found.value, np.nan), np.where(known, found.variance, np.nan), found.df)
+    variance = np.where(known, found.variance * fit.data.variance_inflation, np.nan)
+    return Estimates(np.where(known, found.value, np.nan), variance, found.df)
 
 
 def coefficients(fit: StratumFit) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from pbframe.numerics.across_genes.components import leading_components
 from pbframe.numerics.arrays import Floats, dot
 
 # A factor is kept if its eigenvalue is this many times the largest that independent genes would give.
-BEYOND_NOISE = 1.25
+BEYOND_NOISE = 1.6
 MOST_FACTORS, MOST_SHARE_OF_DF = 30, 1 / 3
 BIWEIGHT, ROUNDS = 3.5, 6  # Tukey's, in robust standard deviations
 
@@ -29,7 +29,7 @@ class Spectrum(NamedTuple):
     def of(cls, residuals: Floats, df: int) -> "Spectrum":
         genes = residuals.shape[1]
         standardised = residuals / np.sqrt(dot(residuals, residuals) * genes + 1e-300)
-        scores = leading_components(standardised, min(df, MOST_FACTORS))
+        scores = leading_components(standardised, df)
         shares = np.square(scores).sum(axis=0)
         return cls(shares, scores / np.sqrt(shares), (1 + np.sqrt(df / genes)) ** 2 / df)
 
@@ -38,7 +38,16 @@ class Spectrum(NamedTuple):
         before = np.arange(len(self.shares))
         left = 1 - (np.cumsum(self.shares) - self.shares)
         clear = self.shares > BEYOND_NOISE * self.largest_by_chance * left * df / (df - before)
-        return int(min(np.cumprod(clear).sum(), MOST_SHARE_OF_DF * df))
+        return int(min(np.cumprod(clear).sum(), MOST_SHARE_OF_DF * df, MOST_FACTORS))
+
+    def overfit(self, factors: int, df: int) -> float:
+        """How much more variance so many factors leave in a contrast than in the residuals that they were learnt from.
+
+        A factor learnt from `df` directions leans towards each later component, by about their ratio over `df`.
+        """
+        kept, later = self.shares[:factors, None], self.shares[factors:]
+        growth = 1 + (later / kept).sum(axis=0) / df
+        return float(growth @ later / later.sum()) if len(later) else 1.0
 
 
 def parts_along_effects(effects: GeneEffects, loadings: Floats, noise: Floats) -> Floats:

@@ -20,7 +20,6 @@ MOST_COMPONENT_DF = 300.0
 TOP_TIER = 800  # genes
 PRIOR_GENES = 5.0  # the weight, in each tier, of a log-normal distribution of factors with a deviation of one
 ROUNDS = 20
-TAIL = 2.0
 
 
 def moderate_mixture(variance: Floats, df: Floats, counting_noise: Floats, smooth: Smoother) -> Moderated:
@@ -41,9 +40,9 @@ def moderate_mixture(variance: Floats, df: Floats, counting_noise: Floats, smoot
     posterior = likelihoods / likelihoods.sum(axis=0)
 
     # The posterior is a mixture too. It is replaced by one scaled inverse chi-square with the same mean log, and the
-    # same mean square, which the long tail governs. The test is then a t test.
+    # same mean, which the long tail governs. The test is then a t test.
     mean_log = dot(posterior, log_posteriors)
-    between_components = 2 * np.log(dot(posterior, np.exp(TAIL * (log_posteriors - mean_log)))) / TAIL**2
+    between_components = 2 * np.log(dot(posterior, np.exp(log_posteriors - mean_log)))
     total_df = 2 / (2 / (component_df + df) + np.maximum(between_components, 0))
     total_df = np.maximum(total_df, df + 1)
     scale = trend * np.exp(mean_log + 1 / (component_df + df) - 1 / total_df)

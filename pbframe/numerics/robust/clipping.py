@@ -136,9 +136,9 @@ def regress_clipped(
 
 def clipped_chi_square(regression: ClippedRegression, scale: Floats) -> Floats:
     """The explained squares over their variance. `scale` is the moderated variance of the clipped residuals."""
-    # A residual with working weight w and factor k has variance about 1 + (the gene's α - the working α) kw. `scale` estimates that
-    # at the mean weight, and the contrast needs it at the weights that it leans on. The bounds keep this linear
-    # correction from running away.
+    # A residual with working weight w and factor k has variance about 1 + (the gene's α - the working α) kw. `scale`
+    # estimates that at the mean weight, and the contrast needs it at the weights that it leans on. The bounds keep this
+    # linear correction from running away.
     variance = np.clip(1 + (scale - 1) * regression.relative_weight, scale / 2, 4 * scale)
     chi_square = regression.explained_squares / variance
     # Wilson and Hilferty's cube root makes a z of skewness γ nearly normal: z' = (6/γ)(∛(1 + γz/2) - 1). That equals

@@ -108,7 +108,10 @@ def unit_variance(
 def regress_clipped_units(
     nested: NestedDesigns, sample_units: Ints, full: Projector, residuals: Floats, variances: Floats
 ) -> ClippedRegression:
-    """The robust test with whole units clipped. `full` has the null fit's weights, and the residuals and their variances are that fit's."""
+    """The robust test with whole units clipped.
+
+    `full` has the null fit's weights, and the residuals and their variances are that fit's.
+    """
     units, count = _units_of_rows(full, sample_units), sample_units.max() + 1
     direction = contrast_direction(nested, full, residuals)
     z = dot(direction, residuals)
