@@ -80,7 +80,9 @@ def _sample_columns(found: Diagnosis) -> pl.DataFrame:
         "outlier_score": found.outlier_score,
         "outlier": found.outlier,
     }
-    return frame_of({name: columns[name] for name in SAMPLE_COLUMNS})
+    stratum = found.fit.stratum
+    hidden = {f"hidden_{number}": values for number, values in enumerate(stratum.extra_columns[stratum.rows].T, 1)}
+    return frame_of({name: columns[name] for name in SAMPLE_COLUMNS} | hidden)
 
 
 def components(diagnosis: Diagnosis) -> pl.DataFrame:
@@ -107,6 +109,8 @@ def counts(study: Study, sums: Sums, genes: Any) -> pl.DataFrame:
         "gene": sums.genes["gene"].gather(np.repeat(places, profiles)),
         "count": sums.counts[:, places].T.ravel(),
     }
+    if sums.gene_offsets is not None:
+        found["gene_offset"] = sums.gene_offsets[:, places].T.ravel()
     own = beside(frame_of(found), keys[rows])
     return own[[*own.columns[len(found) :], *found]]
 

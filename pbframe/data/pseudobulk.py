@@ -132,10 +132,12 @@ class Pseudobulk:
 
     def write(self, path: PathLike, executor: Executor | None = None) -> None:
         """Store everything in one parquet file, which `read_pseudobulk` opens."""
+        sums = self.sums(executor)
         stored = Stored(
             samples=self.samples,
             genes=self.genes,
-            counts=self.sums(executor).counts,
+            counts=sums.counts,
+            gene_offsets=sums.gene_offsets,
             sample_keys=self.sample_keys,
             stratum_keys=self.stratum_keys,
             varying=dict(self.varying),
@@ -153,7 +155,8 @@ class Pseudobulk:
         names = ["_".join(map(str, row)) for row in self._profiles.table[self._profiles.keys].iter_rows()]
         obs, var = self.samples.to_pandas(), sums.genes.to_pandas().set_index("gene")
         obs.index = names if len(set(names)) == len(names) else [f"{name}_{row}" for row, name in enumerate(names)]
-        return anndata.AnnData(np.array(sums.counts), obs=obs, var=var)
+        layers = {} if sums.gene_offsets is None else {"gene_offsets": np.array(sums.gene_offsets)}
+        return anndata.AnnData(np.array(sums.counts), obs=obs, var=var, layers=layers)
 
     def _with_table(self, table: pl.DataFrame, notices: Any) -> "Pseudobulk":
         varying = {name: examples for name, examples in self.varying.items() if name not in table.columns}

@@ -16,6 +16,7 @@ from pbframe.io.files import existing, is_path, named_sources
 from pbframe.io.forks import require_own_process
 from pbframe.io.keys import Keys, carry, group, key_columns, key_names, labels, renumber
 from pbframe.io.stored import is_stored, read_stored
+from pbframe.io.tables.gene_offsets import read_gene_offsets
 from pbframe.io.tables.joins import read_lookup
 from pbframe.io.tables.libraries import Libraries, SampleRequest, from_files, from_table
 from pbframe.io.tables.opening import TableOptions, open_table
@@ -28,6 +29,7 @@ def read_pseudobulk(
     sample: Keys = None,
     by: Keys = None,
     fractional: bool = False,
+    gene_offsets: Any = None,
     layout: str | None = None,
     gene: str | None = None,
     count: str | None = None,
@@ -46,6 +48,8 @@ def read_pseudobulk(
             that share these keys and those of `by` are summed.
         by: The column or columns that identify a stratum.
         fractional: Accept estimated counts, which need not be whole numbers.
+        gene_offsets: A frame or a path with a row for each gene and a column for each sample: natural logs that are
+            added to the samples' own offsets.
         layout: `"genes_in_rows"`, `"samples_in_rows"` or `"long"`, where the table does not show which.
         gene: The column that names the genes.
         count: The column of counts in a long table, or in each file of a list.
@@ -60,6 +64,8 @@ def read_pseudobulk(
     if is_path(counts) and is_stored(existing(counts)):
         if samples is not None:
             raise PbframeError(f"{counts} holds its own sample table. Add columns to it with join.")
+        if gene_offsets is not None:
+            raise PbframeError(f"{counts} is a stored pseudobulk. Give gene_offsets when the counts are first read.")
         return _reopen(existing(counts), sample_keys, None if by is None else stratum_keys)
     options, lookup = TableOptions(encoding, decimal, sheet), None
     if samples is not None:
@@ -74,17 +80,22 @@ def read_pseudobulk(
         libraries = replace(libraries, trail=libraries.trail.noting(notices))
     else:
         libraries, paths = from_table(open_table(counts, "the counts table", options), request), [counts]
+    if gene_offsets is not None:
+        offsets = read_gene_offsets(gene_offsets, libraries, gene, replace(options, sheet=None))
+        libraries, paths = replace(libraries, gene_offsets=offsets), [*paths, gene_offsets]
     sources = (*(existing(path) for path in paths if is_path(path)), *(lookup.paths if lookup else ()))
     return _sum_by_keys(libraries, sample_keys or libraries.names, stratum_keys, tuple(dict.fromkeys(sources)))
 
 
 def _reopen(path: Path, sample: tuple[str, ...], by: tuple[str, ...] | None) -> Pseudobulk:
     stored = read_stored(path)
-    sums, trail = Sums(stored.genes, stored.counts), stored.trail
+    sums, trail = Sums(stored.genes, stored.counts, stored.gene_offsets), stored.trail
     sample, by = sample or stored.sample_keys, stored.stratum_keys if by is None else by
     if (sample, by) == (stored.sample_keys, stored.stratum_keys):
         return Pseudobulk(Profiles(stored.samples, sample, by, stored.varying), sums, trail, (path,))
-    libraries = Libraries(stored.samples, sample, stored.genes, stored.counts, trail, stored.varying)
+    libraries = Libraries(
+        stored.samples, sample, stored.genes, stored.counts, trail, stored.varying, stored.gene_offsets
+    )
     return _sum_by_keys(libraries, sample, by, (path,))
 
 
@@ -117,8 +128,18 @@ def _sum_by_keys(
         )
         trail = trail.noting([notice])
     profiles = Profiles(keys.hstack(constant), tuple(sample), tuple(by), {**libraries.varying, **varying})
-    sums = Sums(libraries.genes, _add_rows(libraries.counts, codes, keys.height))
+    sums = Sums(
+        libraries.genes, _add_rows(libraries.counts, codes, keys.height), _pooled_offsets(libraries, codes, keys.height)
+    )
     return Pseudobulk(profiles, sums, trail, sources)
+
+
+def _pooled_offsets(libraries: Libraries, codes: np.ndarray, groups: int) -> np.ndarray | None:
+    """Expected counts add up, so a sum's factor is the mean of its libraries' factors, weighted by their sizes."""
+    if libraries.gene_offsets is None:
+        return None
+    sizes = np.maximum(libraries.counts.sum(axis=1, keepdims=True), 1.0)
+    return np.log(_add_rows(sizes * np.exp(libraries.gene_offsets), codes, groups) / _add_rows(sizes, codes, groups))
 
 
 def _carry_sums(

@@ -49,7 +49,7 @@ class GroupFinder:
 
     def of_variables(self, variables: frozenset[str], sample_weights: Floats) -> dict[Levels, Ints]:
         """The combinations of these variables' levels that an estimate with these weights draws on."""
-        factors = {name: coder for name, coder in self._factors.items() if name in variables}
+        factors = {name: coder for name, coder in self.factors.items() if name in variables}
         if not factors:
             return {(): np.arange(len(self.rows))}
         codes = np.column_stack([self.matrix.encoded[coder][self.rows] for coder in factors.values()])
@@ -63,7 +63,7 @@ class GroupFinder:
 
     def _samples(self, name: str, choice: Choice) -> Ints | None:
         levels = levels_of(choice)
-        if coder := self._factors.get(name):
+        if coder := self.factors.get(name):
             places = {coder.place(level) for level in levels}
             return np.sort(np.concatenate([self._by_level[name][place] for place in places]))
         if {spelling(level) for level in levels} <= self._indicators.get(name, set()):
@@ -71,7 +71,7 @@ class GroupFinder:
         return None
 
     @cached_property
-    def _factors(self) -> dict[str, Categorical]:
+    def factors(self) -> dict[str, Categorical]:
         """The variables that enter the model as plain factors."""
         coders = [coder for coder in self.matrix.coders.values() if coder.factor.expression.is_column]
         return {coder.variables[0]: coder for coder in coders if isinstance(coder, Categorical)}
@@ -80,13 +80,13 @@ class GroupFinder:
     def _by_level(self) -> dict[str, list[Ints]]:
         return {
             name: places_by_code(self.matrix.encoded[coder][self.rows], len(coder.levels))
-            for name, coder in self._factors.items()
+            for name, coder in self.factors.items()
         }
 
     @cached_property
     def _indicators(self) -> dict[str, set[str]]:
         """Numbers that take two values, and so mark two groups."""
-        others = [name for name in self.matrix.formula.variables if name not in self._factors]
+        others = [name for name in self.matrix.formula.variables if name not in self.factors]
         levels = {name: self.matrix.table.levels(name) for name in others}
         return {name: set(map(spelling, found)) for name, found in levels.items() if len(found) == 2}
 

@@ -1,9 +1,12 @@
 """What a stratum's samples look like across genes: principal components and residual sizes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from pbframe.design.groups import GroupFinder
+from pbframe.design.strata import Stratum
 from pbframe.fitting.columns import COMPONENTS
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.numerics.across_genes.components import leading_components
@@ -15,7 +18,16 @@ MOST_GENES, MOST_COUNTS = 5_000, 1_000_000  # abundant genes describe a sample w
 VARIABLE_GENES = 500
 FEWEST_GENES = 20
 OUTLIER_SCORE, OUTLIER_RATIO = 3.5, 1.35
+FEWEST_IN_A_NOISY_GROUP = 3
 LEAST_SPREAD = 0.05  # of log residual scales, so that very even samples make no outlier of a trifle
+
+
+class NoisyGroup(NamedTuple):
+    """A level of a factor whose samples' residuals are larger than the others'."""
+
+    name: str
+    samples: Flags
+    ratio: float  # of the median residual scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +39,8 @@ class Diagnosis:
     component_shares: Floats  # of the variance, for each component
     residual_scale: Floats
     outlier_score: Floats
-    outlier: Flags
+    outlier: Flags  # among its own group, if that is a noisy one
+    noisy_groups: list[NoisyGroup]
     genes: Ints  # the places, among the tested genes, of those that were used
     residuals: Residuals | None  # of those genes; none where no model was fitted
     deletion_squares: Floats  # samples x those genes: squared residuals from the fit without that sample
@@ -40,9 +53,21 @@ class Diagnosis:
         scores, shares = _components(fit.data.counts[:, genes], fit.data.exposure.of_genes(genes).offset)
         residuals = Residuals(fit.count_model.models.of(genes)) if fit.count_model else None
         scale, deletion = sample_noise(residuals) if residuals else (np.full(samples, np.nan), np.empty((samples, 0)))
-        score, outlier = _outliers(scale)
+        groups, among_their_like = _noisy_groups(fit.stratum, scale), scale.copy()
+        for group in groups:
+            among_their_like[group.samples] = scale[group.samples] / group.ratio
+        score, outlier = _outliers(among_their_like)
         return cls(
-            fit, scores, shares, scale, score, outlier & (len(genes) >= FEWEST_GENES), genes, residuals, deletion
+            fit,
+            scores,
+            shares,
+            scale,
+            score,
+            outlier & (len(genes) >= FEWEST_GENES),
+            groups,
+            genes,
+            residuals,
+            deletion,
         )
 
 
@@ -54,6 +79,22 @@ def _components(counts: np.ndarray, offset: Floats) -> tuple[Floats, Floats]:
     found = leading_components(logs, len(COMPONENTS))
     scores[:, : found.shape[1]] = found
     return scores, np.square(scores).sum(axis=0) / max(np.square(logs).sum(), 1e-300)
+
+
+def _noisy_groups(stratum: Stratum, scale: Floats) -> list[NoisyGroup]:
+    """Those in which three quarters of the samples are noisier than three quarters of the rest, and by much."""
+    found, known = [], np.isfinite(scale)
+    for name, coder in GroupFinder(stratum.matrix, stratum.rows).factors.items():
+        codes = stratum.matrix.encoded[coder][stratum.rows]
+        sizes = np.bincount(codes[known], minlength=1)
+        if name == stratum.all_units.name:
+            continue
+        for code in np.flatnonzero((sizes >= FEWEST_IN_A_NOISY_GROUP) & (sizes <= known.sum() - 2)):
+            own, others = np.sort(scale[known & (codes == code)]), np.sort(scale[known & (codes != code)])
+            ratio = float(own[(len(own) - 1) // 2] / others[len(others) // 2])
+            if ratio > OUTLIER_RATIO and own[len(own) // 4] > others[-1 - len(others) // 4]:
+                found.append(NoisyGroup(f"{name} = {coder.levels[code]}", codes == code, ratio))
+    return found
 
 
 def _outliers(scale: Floats) -> tuple[Floats, Flags]:

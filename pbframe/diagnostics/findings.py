@@ -1,6 +1,6 @@
 """Notices from the counts: reasons to doubt a stratum's results, each with its evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -10,13 +10,15 @@ from pbframe.design.model_matrix.basis import Basis
 from pbframe.design.offsets import OffsetExpression, offset_doubts
 from pbframe.design.study import Study
 from pbframe.design.variables import as_array
-from pbframe.design.verdicts import Verdict, judge_all
+from pbframe.design.verdicts import judge_all
 from pbframe.diagnostics.diagnosis import FEWEST_GENES, VARIABLE_GENES, Diagnosis
+from pbframe.diagnostics.normalisation_doubts import normalisation_doubts
 from pbframe.errors import counted, listing
 from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.methods.registry import TESTS
 from pbframe.numerics.across_genes.components import leading_components
+from pbframe.numerics.across_genes.latent import Spectrum
 from pbframe.numerics.across_genes.moderation import GENES_FOR_A_PRIOR
-from pbframe.numerics.across_genes.normalisation import norm_factors
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND
 from pbframe.numerics.arrays import Floats, dot
 from pbframe.numerics.layout import level_sums
@@ -27,7 +29,7 @@ EXTREME_RESIDUAL, DOMINANT_SHARE = 4.5, 0.5
 MOST_LEVELS, STRUCTURE_COMPONENTS, RANDOM_DIRECTIONS = 30, 10, 200
 STRUCTURE_RATIO, STRUCTURE_CHANCE = 1.5, 0.01
 ZERO_EXCESS = 1.2
-NORMALISER_SHIFT = 0.1  # natural log: about a tenth
+FACTOR_SHARE, FACTOR_OVER_CHANCE = 0.25, 2.5
 
 Finding = tuple[str, str]  # kind and message
 
@@ -41,7 +43,10 @@ def findings(diagnosis: Diagnosis, study: Study) -> Iterator[Notice]:
     if diagnosis.residuals is not None and len(diagnosis.genes) >= FEWEST_GENES:
         for examine in (_boundary, _outliers, _dominant_unit, _structure, _zeros):
             found += examine(diagnosis)
-        found += _normalisers(diagnosis, [verdict for verdict in verdicts if verdict.ok])
+        if not {"residual_structure", "outlier_sample"} & dict(found).keys():
+            found += _unexplained_factor(diagnosis)
+        found += _noisy_groups(diagnosis)
+        found += (("normalisation", doubt) for doubt in normalisation_doubts(diagnosis, verdicts))
     yield from (Notice(kind, message, fit.stratum.key) for kind, message in found)
 
 
@@ -50,10 +55,16 @@ def _about_genes(fit: StratumFit, offset: OffsetExpression | None) -> Iterator[F
     doubts = offset_doubts(offset, fit.depths.offset, fit.depths.library_size, len(fit.gene_names), where)
     yield from (("offset", message) for message in doubts)
     if not tested:
-        yield "few_genes", f"No gene passes the expression filter{where}, so nothing is tested. Lower min_count."
+        yield "few_genes", f"No gene passes the expression filter{where}, so nothing is tested. See min_count."
     elif tested < GENES_FOR_A_TREND and fit.settings.dispersion == "shrunk":
         lacking = "nothing is borrowed between genes" if tested < GENES_FOR_A_PRIOR else "the dispersion has no trend"
         yield "few_genes", f"With {counted(tested, 'tested gene')}{where}, {lacking}."
+    wanted, hidden = fit.settings.hidden, fit.stratum.extra_columns.shape[1]
+    if tested and isinstance(wanted, int) and hidden < wanted:
+        yield (
+            "hidden_factor",
+            f"The samples and genes{where} support only {hidden} of the {wanted} hidden factors that were asked for.",
+        )
     if fit.method and (failed := int(np.count_nonzero(~fit.method.converged))):
         yield "not_converged", f"The fit of {counted(failed, 'gene')}{where} did not converge, so they have no result."
 
@@ -85,6 +96,40 @@ def _outliers(diagnosis: Diagnosis) -> Iterator[Finding]:
             f"{listing(f'{name} ({ratio:.1f} times)' for name, ratio in sizes)}. "
             "Check the labels and quality, and see fit.influence()."
         )  # fmt: skip
+
+
+def _noisy_groups(diagnosis: Diagnosis) -> Iterator[Finding]:
+    if groups := diagnosis.noisy_groups:
+        fit = diagnosis.fit
+        remedy = (
+            "The test allows for that."
+            if TESTS[fit.settings.test].weighs_samples
+            else "Only the default test allows for that."
+        )
+        yield "noisy_group", (
+            f"Residuals are larger than in the other samples{fit.stratum.where} throughout "
+            f"{listing(f'{group.name} ({group.ratio:.1f} times)' for group in groups)}. {remedy}"
+        )  # fmt: skip
+
+
+def _unexplained_factor(diagnosis: Diagnosis) -> Iterator[Finding]:
+    fit, df = diagnosis.fit, diagnosis.fit.stratum.basis.residual_df
+    if fit.settings.hidden or df < 2:
+        return
+    spectrum = Spectrum.of(_standardised_residuals(diagnosis), df, components=1)
+    if (share := spectrum.shares[0]) > max(FACTOR_SHARE, FACTOR_OVER_CHANCE * spectrum.largest_by_chance):
+        yield "hidden_factor", (
+            f"One unexplained factor holds {share:.0%} of the residual variance{fit.stratum.where}, where chance gives "
+            f'{spectrum.largest_by_chance:.0%}. If it is a batch that you know, add it to the formula, or else try hidden="auto".'
+        )  # fmt: skip
+
+
+def _standardised_residuals(diagnosis: Diagnosis) -> Floats:
+    """Of some of the genes, which weigh the same, with squares that sum to one in all."""
+    assert diagnosis.residuals is not None
+    some = diagnosis.residuals.deviance[:, :: max(1, len(diagnosis.genes) // VARIABLE_GENES)]
+    residuals = diagnosis.fit.stratum.basis.residuals(some)
+    return residuals / (np.sqrt(dot(residuals, residuals) * residuals.shape[1]) + 1e-300)
 
 
 def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
@@ -128,9 +173,7 @@ def _structure(diagnosis: Diagnosis) -> Iterator[Finding]:
     }
     if not candidates:
         return
-    assert diagnosis.residuals is not None
-    residuals = basis.residuals(diagnosis.residuals.deviance[:, :: max(1, len(diagnosis.genes) // VARIABLE_GENES)])
-    residuals /= np.sqrt(dot(residuals, residuals) * residuals.shape[1]) + 1e-300
+    residuals = _standardised_residuals(diagnosis)
     scores = leading_components(residuals, STRUCTURE_COMPONENTS)
     for name, columns in candidates.items():
         lengths = np.linalg.norm(columns, axis=0)
@@ -161,37 +204,4 @@ def _zeros(diagnosis: Diagnosis) -> Iterator[Finding]:
         yield "excess_zeros", (
             f"The {len(diagnosis.genes):,} most abundant genes hold {seen:,} zeros{diagnosis.fit.stratum.where}, where "
             f"the model expects {expected:,.0f}. Look for failed samples, or a subgroup in which genes are off."
-        )  # fmt: skip
-
-
-def _normalisers(diagnosis: Diagnosis, verdicts: Sequence[Verdict]) -> Iterator[Finding]:
-    fit = diagnosis.fit
-    counts, depths = fit.data.counts, fit.depths
-    single = [verdict for verdict in verdicts if not verdict.hypothesis.joint]
-    if fit.settings.offset is not None or not single:
-        return
-    # The most abundant quarter has no zeros to bias it where depths differ.
-    abundance = fit.data.abundance[diagnosis.genes]
-    abundant = diagnosis.genes[abundance >= np.quantile(fit.data.abundance, 0.75)]
-    others = {
-        f'normalize="{method}"': norm_factors(method, counts[:, diagnosis.genes], depths.library_size)
-        for method in ("tmm", "median_ratio")
-        if method != fit.settings.normalize
-    }
-    if len(abundant) >= 10 * FEWEST_GENES:
-        others["a higher min_count"] = norm_factors("median_ratio", counts[:, abundant], depths.library_size)
-    changes, moved = np.log(depths.norm_factor / np.array(list(others.values()))), []
-    for verdict in single:
-        assert verdict.weights is not None
-        shifts = changes @ fit.stratum.basis.design.sample_weights(verdict.weights)[:, 0]
-        normaliser, shift = max(zip(others, shifts, strict=True), key=lambda pair: abs(pair[1]))
-        if abs(shift) > NORMALISER_SHIFT:
-            moved.append((verdict.hypothesis.label, normaliser, shift))
-    if moved:
-        label, normaliser, shift = max(moved, key=lambda found: abs(found[-1]))
-        also = f", and {len(moved) - 1} other contrasts move too" if len(moved) > 1 else ""
-        yield "normalisation", (
-            f"With {normaliser}, every log2 fold change of {label}{fit.stratum.where} would move by about "
-            f"{shift / np.log(2):+.2f}{also}. Many genes change one way, or the groups differ in depth. "
-            "Trust only larger changes (min_log2_fc), and see fit.compare()."
         )  # fmt: skip

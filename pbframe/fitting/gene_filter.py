@@ -1,4 +1,4 @@
-"""Which genes a stratum tests, and how much each counts in the adjustment for multiple testing."""
+"""Which genes a stratum tests."""
 
 import numpy as np
 
@@ -22,9 +22,7 @@ def filter_status(counts: Counts, library_size: Floats, stratum: Stratum, min_co
     elif min_count == 0 or not totals.any():
         enough_counts = kept = totals > 0
     else:
-        smallest_group = (
-            1 / stratum.basis.leverage.max()
-        )  # in a design of groups, a leverage is one over the group's size
+        smallest_group = 1 / stratum.basis.leverage.max()  # a sample's leverage is one over its group's size
         samples_needed = min(smallest_group, LARGE_GROUP + SHARE_OF_LARGE_GROUP * (smallest_group - LARGE_GROUP))
         reached = _samples_reaching(counts, library_size, min_count) >= samples_needed - 1e-9
         kept, enough_counts = reached & (totals >= TOTAL_OVER_MIN_COUNT * min_count), totals >= min_count * len(counts)

@@ -31,6 +31,8 @@ class Depths:
     def normalised(
         cls, method: str, stratum: Stratum, counts: Counts, library_size: Floats, gene_offsets: Floats | None
     ) -> "Depths":
+        if gene_offsets is not None:  # what all samples share in a gene is part of its intercept
+            gene_offsets = gene_offsets - gene_offsets.mean(axis=0)
         if method == "robust":
             factor = _robust_factors(stratum, counts, library_size, gene_offsets)
         else:

@@ -18,7 +18,7 @@ from pbframe.io.output.drafts import drafted
 
 VERSION = 2
 _KEY = "pbframe.pseudobulk"
-_COUNTS = "pbframe_counts"
+_COUNTS, _GENE_OFFSETS = "pbframe_counts", "pbframe_gene_offsets"
 _VALUES_PER_ROW_GROUP = 2**22
 
 
@@ -29,6 +29,7 @@ class Stored:
     samples: pl.DataFrame
     genes: pl.DataFrame
     counts: np.ndarray
+    gene_offsets: np.ndarray | None
     sample_keys: tuple[str, ...]
     stratum_keys: tuple[str, ...]
     varying: dict[str, list[str]]
@@ -62,7 +63,8 @@ def write_stored(stored: Stored, path: Path) -> None:
         "small_profiles": _pack(stored.trail.small_profiles),
     }
     rows = max(1, _VALUES_PER_ROW_GROUP // stored.genes.height)
-    frame = stored.samples.hstack([pl.Series(_COUNTS, stored.counts)])
+    matrices = {_COUNTS: stored.counts, _GENE_OFFSETS: stored.gene_offsets}
+    frame = stored.samples.hstack([pl.Series(name, values) for name, values in matrices.items() if values is not None])
     with drafted(path) as draft:
         frame.write_parquet(draft, row_group_size=rows, metadata={_KEY: json.dumps(header)})
 
@@ -76,16 +78,21 @@ def read_stored(path: Path) -> Stored:
                 f"version {VERSION}. Upgrade pbframe."
             )
         scan, genes = pl.scan_parquet(path, glob=False, hive_partitioning=False), _unpack(header["genes"])
-        samples = scan.drop(_COUNTS).collect()
+        samples = scan.drop(_COUNTS, _GENE_OFFSETS, strict=False).collect()
         require_room(samples.height, genes.height)
-        counts = np.ascontiguousarray(scan.select(_COUNTS).collect().to_series().to_numpy(writable=True))
+        counts = _matrix(scan, _COUNTS)
+        offsets = _matrix(scan, _GENE_OFFSETS) if _GENE_OFFSETS in scan.collect_schema() else None
         sample_keys, stratum_keys = tuple(header["sample_keys"]), tuple(header["stratum_keys"])
         distinct = samples[[*sample_keys, *stratum_keys]].is_unique().all() and genes["gene"].is_unique().all()
         if counts.shape != (samples.height, genes.height) or not distinct or not are_counts(counts, True).all():
             raise ValueError("its counts do not fit its samples and genes")
         header = _from_version_1(header) if header["version"] == 1 else header
         trail = AuditTrail(_unpack(header["dropped"]), tuple(header["notices"]), _unpack(header["small_profiles"]))
-        return Stored(samples, genes, counts, sample_keys, stratum_keys, dict(header["varying"]), trail)
+        return Stored(samples, genes, counts, offsets, sample_keys, stratum_keys, dict(header["varying"]), trail)
+
+
+def _matrix(scan: pl.LazyFrame, name: str) -> np.ndarray:
+    return np.ascontiguousarray(scan.select(name).collect().to_series().to_numpy(writable=True))
 
 
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:

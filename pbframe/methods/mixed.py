@@ -17,7 +17,7 @@ from pbframe.methods.negative_binomial import KnownDispersionMethod
 from pbframe.methods.null_fits import NullTask
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Description, Statistics
-from pbframe.methods.robust_ql import SIGN_NOTE, ClippedNullFits, ClippingTask, RobustStatistics, RobustTest
+from pbframe.methods.robust_ql import ClippedNullFits, ClippingTask, RobustStatistics, RobustTest
 from pbframe.methods.scale import LEAST_DF, Scale
 from pbframe.methods.wald import WaldTest
 from pbframe.numerics.arrays import Flags, Floats
@@ -100,4 +100,4 @@ class MixedRobust(RobustTest, MixedMethod):
             "P-values came from the weaker of two F statistics: the increase in penalised deviance under the null "
             "model, and a regression on the contrast of that model's clipped residuals and random effects."
         )
-        return Description(self.describe_glm(), test, SIGN_NOTE)
+        return Description(self.describe_glm(), test)

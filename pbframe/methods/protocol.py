@@ -78,7 +78,6 @@ class Description(NamedTuple):
 
     model: str
     test: str
-    p_value_note: str | None = None  # why its p-values may heap at one
 
 
 @dataclass(frozen=True, eq=False)

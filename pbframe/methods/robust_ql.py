@@ -5,8 +5,8 @@ which is corrected for the samples' unequal weights and for skewness. The statis
 
     min(that t, MOST_T_OVER_QL_T x `ql`'s t),
 
-or zero where the regression and the fold change disagree in sign. Its degrees of freedom are those of the moderated
-variance of the full model's clipped residuals.
+and stays under a half where the regression and the fold change disagree in sign. Its degrees of freedom are those of
+the moderated variance of the full model's clipped residuals. docs/methods.md has the equations.
 """
 
 from abc import ABC, abstractmethod
@@ -48,7 +48,6 @@ MOST_T_OVER_QL_T = 1.1
 # The robust statistic, as a share of `ql`'s, below which a few samples and not rounding made the difference.
 INFLUENCED_SHARE = 0.75
 LEAST_CALLABLE_CHI_SQUARE = 1.0  # a smaller one has a p-value far above any false discovery rate
-SIGN_NOTE = "robust_ql gives 1 to a gene whose residuals and fold change disagree in sign."
 
 
 class RobustQuasiFit(NamedTuple):
@@ -234,8 +233,9 @@ class RobustQuasiLikelihood(RobustTest, QuasiLikelihood):
 
     def describe(self) -> Description:
         test = (
+            "Each sample's biological variance had a factor of its own, estimated from all genes. "
             "P-values came from regressing the null model's clipped deviance residuals on the contrast, "
             "with a variance moderated across genes. The statistic was corrected for skewness, and capped at "
             f"{MOST_T_OVER_QL_T} times the quasi-likelihood t."
         )
-        return Description(self.describe_glm(), test, SIGN_NOTE)
+        return Description(self.describe_glm(), test)

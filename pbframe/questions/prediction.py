@@ -113,8 +113,9 @@ def _expected(
     value, variance, df = _estimated(fit, raw, lambda method, rows: method.log_expected_counts(rows, None))
     margin = np.sqrt(variance) * critical_value(df)
     genes = np.flatnonzero(wanted)
+    by_gene = fit.data.exposure.offset.mean(axis=0) - fit.depths.offset.mean()  # the typical sample's gene offsets
     logs = np.full((3, len(offset), len(wanted)), np.nan)
-    logs[:, :, fit.tested] = np.stack([value, value - margin, value + margin]) + offset[:, None]
+    logs[:, :, fit.tested] = np.stack([value, value - margin, value + margin]) + offset[:, None] + by_gene
     with np.errstate(over="ignore"):
         numbers = dict(
             zip(("expected_count", "conf_low", "conf_high"), np.exp(logs[:, :, genes]).reshape(3, -1), strict=True)

@@ -130,14 +130,14 @@ def _design(fit: FitTables) -> list[ReportTable]:
 
 def _dropped(fit: FitTables) -> list[ReportTable]:
     left_out = pl.col("n_genes") - pl.col("n_kept")
-    genes = fit.methods.select(*fit.stratum_keys, "n_genes", left_out.alias("n_low_count"), "n_kept")
+    genes = fit.methods.select(*fit.stratum_keys, "n_genes", left_out.alias("n_untested"), "n_kept")
     dropped = fit.check.dropped
     return [
         ReportTable("Cells and samples", dropped, "" if dropped.height else "No cell or sample was dropped."),
         ReportTable(
             "Genes",
             genes,
-            f"Genes that fail the expression filter (min_count = {fit.spec.min_count:g}) are not tested.",
+            f"Genes that fail the expression filter (min_count = {fit.spec.min_count}) are not tested.",
         ),
     ]
 

@@ -5,12 +5,14 @@ from typing import Any
 
 from pbframe.design.settings import FDR
 from pbframe.errors import counted, listing
+from pbframe.fitting.gene_filter import LEAST_TOTAL
 from pbframe.io.frames import free_name
 from pbframe.report.arguments import stratum_name
 from pbframe.report.public_tables import FitTables
 from pbframe.version import __version__
 
 NORMALISERS = {
+    "robust": "library sizes scaled so that the commonest change across genes was zero for each of the design's effects",
     "tmm": "library sizes scaled by the trimmed mean of M-values (TMM)",
     "median_ratio": "library sizes scaled by the median of ratios",
     "upper_quartile": "library sizes scaled by the upper quartile",
@@ -20,15 +22,17 @@ NORMALISERS = {
 
 def methods_text(fit: FitTables) -> str:
     spec = fit.spec.to_dict()
+    weighted = ", with genes weighted by their counts," if spec["min_count"] == "auto" else ""
     sentences = (
         _data(fit),
         _filter(spec["min_count"]),
         _offset(spec),
+        _hidden(spec["hidden"]),
         _described(fit, free_name("model", fit.stratum_keys)) or "No model could be fitted.",
         _contrasts(fit),
         _described(fit, free_name("test", fit.stratum_keys)),
         _hypothesis(spec.get("alternative", "two-sided"), spec.get("min_log2_fc", 0)),
-        f"P-values were adjusted by the Benjamini-Hochberg method within each "
+        f"P-values were adjusted by the Benjamini-Hochberg method{weighted} within each "
         f"{'stratum and ' if fit.stratum_keys else ''}contrast, and genes with an adjusted p-value below {FDR:g} "
         "were called discoveries.",
     )
@@ -45,7 +49,20 @@ def _data(fit: FitTables) -> str:
     )
 
 
-def _filter(min_count: float) -> str:
+def _hidden(hidden: str | int) -> str:
+    if not hidden:
+        return ""
+    number = (
+        "Those hidden factors that stood out from noise"
+        if hidden == "auto"
+        else f"Up to {counted(int(hidden), 'hidden factor')}"
+    )
+    return f"{number}, estimated from the counts, joined the design as covariates."
+
+
+def _filter(min_count: str | float) -> str:
+    if min_count == "auto":
+        return f"Genes were kept if they had {LEAST_TOTAL} counts in all, from more than one sample."
     if not min_count:
         return "Every gene with a count was kept."
     return (

@@ -213,9 +213,7 @@ class ContrastView:
         return Members(samples, members["group"].alias(""))
 
     def p_values(self) -> Figure:
-        return gene_charts.p_values(
-            self.results, self.stratum.whole.rows("methods", self.stratum.key)["p_value_note"].item()
-        )
+        return gene_charts.p_values(self.results)
 
     def balance(self) -> Figure:
         samples, groups = self.members
@@ -236,8 +234,11 @@ class ContrastView:
             across = self._metadata(compared[0], samples) if x is None else whole.column(x).gather(samples["row"])
             order = across.arg_sort()
             samples, across = samples[order], across.gather(order)
-        samples = samples.join(whole.fit.counts(gene)[["row", "count"]], on="row", maintain_order="left")
-        cpm = (1e6 * pl.col("count") / pl.col("size")).fill_nan(0)
+        samples = samples.join(
+            whole.fit.counts(gene).select("row", "count", "^gene_offset$"), on="row", maintain_order="left"
+        )
+        offset = pl.col("gene_offset") if "gene_offset" in samples.columns else pl.lit(0.0)
+        cpm = (1e6 * pl.col("count") / pl.col("size") / (offset - offset.mean()).exp()).fill_nan(0)
         figure = sample_charts.expression(gene, samples.select("sample", "unit", "outlier", "count", cpm=cpm), across)
         return replace(figure, notes=[_outcome(self.rows.filter(gene=gene).row(0, named=True)), *figure.notes])
 

@@ -60,6 +60,7 @@ class Libraries:
     counts: np.ndarray  # a row for each row of `table`
     trail: AuditTrail
     varying: Mapping[str, list[str]] = field(default_factory=dict)
+    gene_offsets: np.ndarray | None = None  # shaped like the counts
 
 
 def from_table(table: Table, request: SampleRequest) -> Libraries:

@@ -67,7 +67,7 @@ def genes_in_rows(table: Table, gene: str | None, samples: Collection[str], frac
     """A column is a sample if the sample table names it, or else if it holds numbers and is no known annotation."""
     if gene is not None and gene not in table.names:
         raise unknown("column", gene, table.names, table.label)
-    naming = table.names.index(gene) if gene else _gene_column(table, samples)
+    naming = table.names.index(gene) if gene else gene_column(table, samples)
     others = [position for position in range(len(table.names)) if position != naming]
     counted = [
         position
@@ -93,7 +93,7 @@ def _place(gene: str | None, row: int, sample: str) -> str:
     return f"row {row + 1:,} below the header, which names no gene, under {sample!r}"
 
 
-def _gene_column(table: Table, samples: Collection[str]) -> int:
+def gene_column(table: Table, samples: Collection[str]) -> int:
     first = table.names[0]
     if first not in samples and (not first or GENE_HEADER.fullmatch(first) or not holds_numbers(table, 0)):
         return 0

@@ -17,6 +17,8 @@ MEAN_SHIFTS = 12
 # An effect's genes are taken to scatter by more than their errors, once a quarter of them no longer lie within this
 # many errors of the centre. For normal errors alone it is 0.32, and 0.5 leaves room for a third of them to change.
 QUARTILE_DISTANCE = 0.5
+# A second mode is a rival if it has this share of the first one's height, and stands this far above the dip between.
+RIVAL_HEIGHT, RIVAL_OVER_DIP = 0.6, 1.3
 
 
 def rough_offsets(counts: Counts, gene_offsets: Floats | float, library_size: Floats) -> Floats:
@@ -67,3 +69,18 @@ def modes(effects: GeneEffects) -> Floats:
             weights.sum(axis=1, keepdims=True) + 1e-300
         )
     return centre[:, 0]
+
+
+def rival_mode(effect: GeneEffects) -> float:
+    """Of one centred effect: another value that nearly as many genes agree with, or else zero."""
+    values, variances = effect
+    if np.mean(np.square(values) > 4 * variances) < RIVAL_HEIGHT / 2:
+        return 0.0
+    best, best_height = 0.0, 0.0
+    for end in np.quantile(values, [0.05, 0.95]):
+        places = np.linspace(0, end, 40)
+        heights = np.exp(-0.5 * np.square(values - places[:, None]) / (BANDWIDTH**2 * variances)).sum(axis=1)
+        peaks = heights * (heights > RIVAL_OVER_DIP * np.minimum.accumulate(heights))
+        if peaks.max() > max(RIVAL_HEIGHT * heights[0], best_height):
+            best, best_height = float(places[peaks.argmax()]), peaks.max()
+    return best

@@ -26,10 +26,10 @@ class Spectrum(NamedTuple):
     largest_by_chance: float  # the share that independent genes would give the first
 
     @classmethod
-    def of(cls, residuals: Floats, df: int) -> "Spectrum":
+    def of(cls, residuals: Floats, df: int, components: int | None = None) -> "Spectrum":
         genes = residuals.shape[1]
         standardised = residuals / np.sqrt(dot(residuals, residuals) * genes + 1e-300)
-        scores = leading_components(standardised, df)
+        scores = leading_components(standardised, components or df)
         shares = np.square(scores).sum(axis=0)
         return cls(shares, scores / np.sqrt(shares), (1 + np.sqrt(df / genes)) ** 2 / df)
 

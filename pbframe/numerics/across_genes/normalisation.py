@@ -22,7 +22,7 @@ def norm_factors(method: str, counts: Counts, library_size: Floats) -> Floats:
     factors = {"tmm": _tmm, "median_ratio": _median_ratio, "upper_quartile": _upper_quartile}[method](
         counts, library_size
     )
-    # A sample that shares no gene with the rest has only its library size to go by.
+    # A sample that is too empty to compare with the rest has only its library size to go by.
     known = np.isfinite(factors) & (factors > 0)
     logs = np.log(np.where(known, factors, 1.0))
     return np.exp(np.where(known, logs - logs[known].mean(), 0.0)) if known.any() else np.ones(len(counts))
@@ -45,10 +45,10 @@ def _quantiles(share: float, counts: Counts, library_size: Floats) -> Floats:
 
 def _upper_quartile(counts: Counts, library_size: Floats) -> Floats:
     quartiles = _by_samples(partial(_quantiles, 0.75), counts, library_size)
-    if quartiles.all():
+    if np.median(quartiles) > 0:
         return quartiles
-    # Go as far up as the upper quartile of the genes that the sparsest sample detects.
-    detected = np.count_nonzero(counts, axis=1).min() / counts.shape[1]
+    # Go as far up as the upper quartile of the genes that the typical sample detects.
+    detected = np.median(np.count_nonzero(counts, axis=1)) / counts.shape[1]
     return _by_samples(partial(_quantiles, 1 - 0.25 * detected), counts, library_size)
 
 

@@ -62,7 +62,7 @@ def _trend(variance: Floats, df: Floats, counting_noise: Floats, smooth: Smoothe
 def _components(
     ratio: Floats, df: Floats, biological: Floats, component_df: Floats, factors: Floats
 ) -> tuple[Floats, Floats]:
-    """components x genes: the likelihood of each gene's variance over the trend, up to a constant, and its posterior's log."""
+    """components x genes: the relative likelihood of each gene's `ratio` to the trend, and its log posterior."""
     likelihoods, log_posteriors = np.empty((len(factors), len(ratio))), np.empty((len(factors), len(ratio)))
     best = np.full(len(ratio), -np.inf)
     for k in range(len(factors)):

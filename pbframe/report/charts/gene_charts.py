@@ -101,13 +101,10 @@ def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
     return alt.layer(points, *no_change, label_layer(base, "gene"))
 
 
-def p_values(results: pl.DataFrame, last_bar_note: str | None) -> Figure:
-    """`last_bar_note` is the test's own explanation of an excess of p-values near one."""
+def p_values(results: pl.DataFrame) -> Figure:
     counts, edges = np.histogram(results["p_value"].to_numpy(), HISTOGRAM_BINS, (0, 1))
     data = pl.DataFrame({"low": edges[:-1], "high": edges[1:], "genes": counts})
     notes = ["With no effect the bars follow the dashed line. Real effects add a peak at the left."]
-    if last_bar_note and counts[-1] > 1.2 * counts.mean():
-        notes.append(last_bar_note)
     return Figure("P-values", Template(_histogram_chart), data.with_columns(even=counts.mean()), notes)
 
 
