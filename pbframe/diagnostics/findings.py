@@ -120,7 +120,7 @@ def _unexplained_factor(diagnosis: Diagnosis) -> Iterator[Finding]:
     if (share := spectrum.shares[0]) > max(FACTOR_SHARE, FACTOR_OVER_CHANCE * spectrum.largest_by_chance):
         yield "hidden_factor", (
             f"One unexplained factor holds {share:.0%} of the residual variance{fit.stratum.where}, where chance gives "
-            f'{spectrum.largest_by_chance:.0%}. If it is a batch that you know, add it to the formula, or else try hidden="auto".'
+            f'{spectrum.largest_by_chance:.0%}. Add it to the formula if you know it, or try hidden="auto".'
         )  # fmt: skip
 
 

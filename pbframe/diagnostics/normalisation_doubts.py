@@ -65,7 +65,7 @@ def _other_normalisers(diagnosis: Diagnosis, labels: Sequence[str], sample_weigh
         "robust", fit.stratum, counts, depths.library_size, by_gene
     ).norm_factor
     shifts = sample_weights @ np.log(depths.norm_factor / np.array(list(others.values()))).T  # contrasts x normalisers
-    if moved := np.count_nonzero(np.abs(shifts).max(axis=1) > NORMALISER_SHIFT):
+    if moved := int((np.abs(shifts).max(axis=1) > NORMALISER_SHIFT).sum()):
         contrast, other = divmod(int(np.abs(shifts).argmax()), len(others))
         yield (
             f"With {list(others)[other]}, every log2 fold change of "

@@ -58,8 +58,10 @@ def _robust_factors(stratum: Stratum, counts: Counts, library_size: Floats, gene
     counts, by_gene = counts.take(genes, axis=1), 0.0 if gene_offsets is None else gene_offsets.take(genes, axis=1)
     offset, effects = rough_offsets(counts, by_gene, library_size), stratum.effects
     pilot = Pilot.of(stratum.fixed_design, counts, offset[:, None] + by_gene)
-    offset += stratum.basis.residuals(sample_shifts(pilot)[:, None])[:, 0]
-    offset += effects.columns @ modes(GeneEffects.of(pilot, effects.estimators))
+    shifts = stratum.basis.residuals(sample_shifts(pilot)[:, None])[:, 0]
+    if stratum.is_mixed:  # its effects are those of a typical unit, and not those of the mean over units
+        pilot = Pilot.of(stratum.residual_design, counts, offset[:, None] + by_gene)
+    offset += shifts + effects.columns @ modes(GeneEffects.of(pilot, effects.estimators))
     log_factor = offset - np.log(library_size)
     return np.exp(log_factor - log_factor.mean())
 

@@ -12,7 +12,7 @@ from pbframe.report.public_tables import FitTables
 from pbframe.version import __version__
 
 NORMALISERS = {
-    "robust": "library sizes scaled so that the commonest change across genes was zero for each of the design's effects",
+    "robust": "library sizes scaled so that the commonest change was zero for each effect of the design",
     "tmm": "library sizes scaled by the trimmed mean of M-values (TMM)",
     "median_ratio": "library sizes scaled by the median of ratios",
     "upper_quartile": "library sizes scaled by the upper quartile",

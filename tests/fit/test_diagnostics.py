@@ -1,5 +1,7 @@
 """Planted faults are found and named, and clean data gives no notice."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -38,7 +40,9 @@ def test_a_scrambled_sample_is_named(n):
     fit = SPEC.fit(as_bulk(counts, samples))
     assert fit.samples.filter("outlier")["sample"].to_list() == ["s0003"]
     assert "s0003" in fit.notices.filter(kind="outlier_sample")["message"].item()
-    assert fit.genes["most_influential_sample"].mode().item() == "s0003"
+    assert fit.samples["weight"].arg_min() == 3
+    unweighted = replace(SPEC, test="ql").fit(as_bulk(counts, samples))
+    assert unweighted.genes["most_influential_sample"].mode().item() == "s0003"
 
 
 def test_an_omitted_batch_is_named_until_it_is_in_the_formula():

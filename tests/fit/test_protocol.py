@@ -13,6 +13,8 @@ from simulate import TREATED, as_bulk, nb_counts, sample_table, simulated_bulk
 
 import pbframe as pb
 from pbframe.api.check import study_of
+from pbframe.fitting.preparation import with_sample_weights
+from pbframe.fitting.results import GENE_WEIGHT
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.methods.registry import TESTS
 from pbframe.numerics.exposure import Exposure
@@ -38,13 +40,14 @@ def extended_results(extension, **options):
         None,
         [extension],
     )
-    return fit.results(study.hypotheses, None)
+    return fit.results(study.hypotheses, None).drop(GENE_WEIGHT)
 
 
 @pytest.mark.parametrize("test", TESTS)
 def test_a_covariate_added_after_the_counts_equals_one_in_the_formula(test):
     dose = SAMPLES[["dose"]].to_numpy()
-    found = extended_results(lambda data: replace(data, stratum=data.stratum.extended(dose)), test=test)
+    weigh = with_sample_weights if test == "robust_ql" else lambda data: data
+    found = extended_results(lambda data: weigh(replace(data, stratum=data.stratum.extended(dose))), test=test)
     spec = pb.DesignSpec("~ dose + condition", contrast=TREATED, min_count=0, offset="zero", test=test)
     assert_frame_equal(found, spec.fit(as_bulk(COUNTS, SAMPLES)).results.drop("p_adj_global"))
 

@@ -28,7 +28,8 @@ def with_effects(n, genes=600, seed=0, size=1.2):
 @pytest.mark.parametrize("test", TESTS)
 def test_every_gene_has_a_row_with_the_same_columns(test):
     counts = nb_counts(8)
-    counts[:, :2] = [0, 1]
+    counts[:, :3] = 0
+    counts[:5, 1], counts[0, 2] = 1, 500
     found = results(counts, sample_table(8), test=test)
     assert found.columns == [
         *("contrast", "gene", "mean_log2_cpm", "log2_fc", "fold_change", "std_error", "conf_low", "conf_high"),
@@ -36,8 +37,8 @@ def test_every_gene_has_a_row_with_the_same_columns(test):
     ]
     assert found["gene"].to_list() == [f"g{i:05}" for i in range(300)]
     assert found["contrast"].unique().to_list() == ["condition: treated vs control"]
-    assert found["status"][:2].to_list() == ["low_count"] * 2
-    assert (found["p_value"].is_null() == (found["status"] == "low_count")).all()
+    assert found["status"][:3].to_list() == ["low_count", "low_count", "rarely_detected"]
+    assert (found["p_value"].is_null() == found["status"].is_in(["low_count", "rarely_detected"])).all()
     assert not found.select(pl.any_horizontal(pl.col(pl.Float64).is_nan()).any()).item()
 
 
@@ -110,7 +111,9 @@ def test_the_asymptotic_tests_are_only_mildly_liberal_at_eight_against_eight(tes
 def test_adjusted_p_values_equal_scipy_within_and_across_strata():
     samples = sample_table(16, tissue=["x"] * 8 + ["y"] * 8)
     found = (
-        pb.DesignSpec("~ condition", contrast=TREATED).fit(as_bulk(with_effects(16)[0], samples, by="tissue")).results
+        pb.DesignSpec("~ condition", contrast=TREATED, min_count=10)
+        .fit(as_bulk(with_effects(16)[0], samples, by="tissue"))
+        .results
     )
     found = found.drop_nulls("p_value")
     assert_allclose(found["p_adj_global"], stats.false_discovery_control(found["p_value"]))
@@ -149,7 +152,7 @@ def test_one_extreme_sample_convinces_ql_but_not_the_default():
     assert plain["p_adj"] < 0.001
     assert robust["status"] == "influential"
     assert robust["p_value"] > 0.01
-    assert robust["log2_fc"] == plain["log2_fc"]
+    assert robust["log2_fc"] == pytest.approx(plain["log2_fc"], rel=0.01)  # only the samples' weights differ
     assert abs(robust["log2_fc_shrunk"]) < robust["log2_fc"] / 2
 
 
@@ -279,7 +282,8 @@ def test_eliminating_a_factor_equals_the_dense_solve(test):
     samples = sample_table(24, donor=donor, dose=np.random.default_rng(0).normal(size=24), **columns)
     counts = nb_counts(24, log_effects=np.random.default_rng(1).normal(size=(12, 300))[donor], level=3)
     eliminated, dense = (
-        results(counts, samples, f"~ {terms} + dose + condition", test=test) for terms in ("donor", " + ".join(columns))
+        results(counts, samples, f"~ {terms} + dose + condition", test=test, normalize="tmm")
+        for terms in ("donor", " + ".join(columns))
     )
     # Shrunk dispersions use a curvature from finite differences, which rounding moves in the fifth digit.
     tolerance = 1e-4 if test in ("lrt", "wald") else 1e-6

@@ -41,8 +41,10 @@ def test_the_moment_table_equals_a_sum_over_every_count(alpha, point):
         counts[None], np.full((1, len(counts)), log_mean), everywhere(alpha, len(counts))
     )[0]
     first, table = mass @ deviance, small_counts.moment_table(alpha)
-    assert table.deviance_df[point] == pytest.approx(2 * first**2 / (mass @ deviance**2 - first**2), rel=2e-3)
-    assert table.residual_mean[point] == pytest.approx(mass @ np.copysign(np.sqrt(deviance), counts - mean), abs=1e-3)
+    assert table.deviance_df[0, point] == pytest.approx(2 * first**2 / (mass @ deviance**2 - first**2), rel=2e-3)
+    assert table.residual_mean[0, point] == pytest.approx(
+        mass @ np.copysign(np.sqrt(deviance), counts - mean), abs=1e-3
+    )
 
 
 def test_moderation_recovers_its_prior_and_spares_an_outlier():

@@ -62,7 +62,7 @@ def test_dispersion_maximises_edgers_profile_likelihood(estimator):
 
 
 def test_voom_agrees_with_limma():
-    found = fit(test="voom")
+    found = fit(test="voom", normalize="tmm")
     # The weights come from a binned smoother in place of lowess, and the prior from likelihood in place of moments.
     assert_allclose(found.results["log2_fc"], EXPECTED["voom_log2_fc"], atol=0.03)
     assert_allclose(found.results["statistic"], EXPECTED["voom_t"], rtol=0.06, atol=0.06)

@@ -118,11 +118,16 @@ def test_the_script_is_kept_where_it_can_be(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "said", "unsaid"),
     [
-        ({}, ["12 count profiles", "donor as the unit", "TMM", "clipped deviance", "within each contrast"], "stratum"),
+        (
+            {},
+            ["12 count profiles", "donor as the unit", "commonest change", "clipped deviance", "within each contrast"],
+            "stratum",
+        ),
         ({"test": "ql", "min_log2_fc": 1}, ["Chen et al. (2025)", "absolute log2 fold change above 1"], "clipped"),
         ({"test": "wald", "dispersion": 0.1, "alternative": "less"}, ["fixed at 0.1", "below 0."], "moderated"),
+        ({"normalize": "tmm", "min_count": 10, "hidden": 2}, ["TMM", "10 counts", "2 hidden factors"], "weighted by"),
         ({"test": "voom", "min_count": 0}, ["voom weights", "Every gene with a count"], "negative binomial"),
-        ({"offset": "log(library_size)"}, ["offset was log(library_size)"], "TMM"),
+        ({"offset": "log(library_size)"}, ["offset was log(library_size)"], "commonest change"),
         ({"formula": "~ condition + (1 | donor)"}, ["Laplace", "restricted likelihood", "Satterthwaite"], "voom"),
     ],
 )

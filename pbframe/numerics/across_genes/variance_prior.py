@@ -17,6 +17,7 @@ from pbframe.numerics.jit import kernel
 FACTORS: Floats = np.geomspace(1 / 8, 64, 10)  # of the mixture's components
 COMPONENT_DF = 16.0  # gives each a width of about half the way to its neighbours
 MOST_COMPONENT_DF = 300.0
+LEAST_PRIOR_DF = 3.0  # the least at which a prior has a mean
 TOP_TIER = 800  # genes
 PRIOR_GENES = 5.0  # the weight, in each tier, of a log-normal distribution of factors with a deviation of one
 ROUNDS = 20
@@ -44,7 +45,7 @@ def moderate_mixture(variance: Floats, df: Floats, counting_noise: Floats, smoot
     mean_log = dot(posterior, log_posteriors)
     between_components = 2 * np.log(dot(posterior, np.exp(log_posteriors - mean_log)))
     total_df = 2 / (2 / (component_df + df) + np.maximum(between_components, 0))
-    total_df = np.maximum(total_df, df + 1)
+    total_df = np.maximum(total_df, df + LEAST_PRIOR_DF)
     scale = trend * np.exp(mean_log + 1 / (component_df + df) - 1 / total_df)
     return Moderated(variance, trend, scale, df, total_df - df)
 
