@@ -43,7 +43,7 @@ def findings(diagnosis: Diagnosis, study: Study) -> Iterator[Notice]:
     if diagnosis.residuals is not None and len(diagnosis.genes) >= FEWEST_GENES:
         for examine in (_boundary, _outliers, _dominant_unit, _structure, _zeros):
             found += examine(diagnosis)
-        if not {"residual_structure", "outlier_sample"} & dict(found).keys():
+        if "residual_structure" not in dict(found):
             found += _unexplained_factor(diagnosis)
         found += _noisy_groups(diagnosis)
         found += (("normalisation", doubt) for doubt in normalisation_doubts(diagnosis, verdicts))
@@ -117,7 +117,9 @@ def _unexplained_factor(diagnosis: Diagnosis) -> Iterator[Finding]:
     if fit.settings.hidden or df < 2:
         return
     spectrum = Spectrum.of(_standardised_residuals(diagnosis), df, components=1)
-    if (share := spectrum.shares[0]) > max(FACTOR_SHARE, FACTOR_OVER_CHANCE * spectrum.largest_by_chance):
+    is_one_sample = np.square(spectrum.scores).max(initial=0) > DOMINANT_SHARE  # which is an outlier, and no factor
+    share = spectrum.shares.max(initial=0)
+    if not is_one_sample and share > max(FACTOR_SHARE, FACTOR_OVER_CHANCE * spectrum.largest_by_chance):
         yield "hidden_factor", (
             f"One unexplained factor holds {share:.0%} of the residual variance{fit.stratum.where}, where chance gives "
             f'{spectrum.largest_by_chance:.0%}. Add it to the formula if you know it, or try hidden="auto".'
