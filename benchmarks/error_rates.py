@@ -1,13 +1,12 @@
 """Error rates, power and coverage beyond two groups: `python benchmarks/error_rates.py [PART ...]`.
 
-The parts are designs, power, screen, mixed and kuppe. Labels are drawn at random, so every discovery is false until
+The parts are designs, power and screen. Labels are drawn at random, so every discovery is false until
 binomial thinning puts a known effect into a tenth of the genes.
 """
 
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import polars as pl
@@ -25,11 +24,11 @@ class Split:
     changed: np.ndarray  # the samples that the effect is put into
     formula: str = "~ condition"
     contrast: object = TREATED
-    min_count: int = 10
+    is_shallow: bool = False
 
 
 def fit(counts: np.ndarray, split: Split, **options: object) -> pl.DataFrame:
-    spec = pb.DesignSpec(split.formula, contrast=split.contrast, min_count=split.min_count, **options)
+    spec = pb.DesignSpec(split.formula, contrast=split.contrast, **options)
     return spec.fit(*frames(counts, **split.columns)).results
 
 
@@ -67,7 +66,7 @@ def cases() -> dict[str, Callable[[np.random.Generator], Split]]:
     def shallow(counts: np.ndarray, mean: float, rng: np.random.Generator) -> Split:
         treated = halves(rng, len(counts))
         thinned = rng.binomial(counts, min(1, mean / np.median(counts.mean(axis=0)[counts.any(axis=0)])))
-        return Split(thinned, {"condition": conditions(treated)}, treated, min_count=0)
+        return Split(thinned, {"condition": conditions(treated)}, treated, is_shallow=True)
 
     return {
         "adjusted: GTEx muscle, age and sex": adjusted,
@@ -82,11 +81,11 @@ def cases() -> dict[str, Callable[[np.random.Generator], Split]]:
 
 
 def one_split(split: Split, rng: np.random.Generator) -> dict[str, float]:
-    expressed = np.flatnonzero(split.counts.mean(axis=0) > split.min_count / 2)
+    expressed = np.flatnonzero(split.counts.mean(axis=0) > (0 if split.is_shallow else 5))
     counts = split.counts[:, rng.permutation(expressed)[:GENES]]
     real = rng.random(counts.shape[1]) < 0.1
     truth = real * rng.choice([-1, 1], len(real)) * rng.uniform(0.5, 2, len(real))
-    truth *= min(1, np.sqrt(16 / len(counts))) if split.min_count else 1
+    truth *= 1 if split.is_shallow else min(1, np.sqrt(16 / len(counts)))
     thinned = rng.binomial(counts, 2.0 ** np.minimum(0, np.outer(2 * split.changed - 1, truth)))
     row = {}
     for prefix, test in (("", "robust_ql"), ("ql ", "ql")):
@@ -121,7 +120,7 @@ def power() -> None:
     ]:
         group = np.repeat([1, 0, 2][: len(sizes)], sizes)
         labels = np.where(group == 2, [f"other{i // 3}" for i in range(len(group))], conditions(group == 1))
-        split, tallies = Split(group, {"condition": labels}, group == 1, min_count=0), np.zeros((2, 2))
+        split, tallies = Split(group, {"condition": labels}, group == 1), np.zeros((2, 2))
         covered = []
         for _ in range(repeats):
             truth = (rng.random(GENES) < 0.1) * rng.choice([-1, 1], GENES) * rng.uniform(0.5, 2.5, GENES)
@@ -148,7 +147,7 @@ def screen() -> None:
     batches = rng.normal(0, 0.25, (3, 5_000))[np.unique(samples["batch"], return_inverse=True)[1]]
     counts = simulate(rng, samples.height, 5_000, truth[codes] + batches)
     columns = {"target": samples["target"], "batch": samples["batch"]}
-    split, rows = Split(counts, columns, codes, "~ batch + target", pb.versus("target", reference="control"), 0), []
+    split, rows = Split(counts, columns, codes, "~ batch + target", pb.versus("target", reference="control")), []
     for test in ("robust_ql", "ql"):
         found = called(fit(counts, split, test=test)).reshape(len(targets) - 1, -1)
         false = found & (truth[1:] == 0)
@@ -157,50 +156,6 @@ def screen() -> None:
     show(rows)
 
 
-def mixed() -> None:
-    rng, rows = np.random.default_rng(0), []
-    contrasts = {"between": TREATED, "within": pb.versus("visit", "late", "early")}
-    for donors in (6, 12, 40):
-        results = []
-        for _ in range(30):
-            sizes = rng.permutation(np.arange(donors) % 4 + 1)
-            donor = np.repeat(np.arange(donors), sizes)
-            late = np.concatenate([(np.arange(size) + rng.integers(2)) % 2 for size in sizes])
-            spread = 0.3 * np.exp(rng.normal(0, 0.5, GENES)) * (rng.random(GENES) < 0.9)
-            counts = simulate(rng, len(donor), GENES, rng.normal(0, spread, (donors, GENES))[donor], level=4)
-            columns = {"donor": donor, "condition": conditions(donor % 2), "visit": np.where(late, "late", "early")}
-            for model, term, unit in (("(1 \\| donor)", " + (1 | donor)", None), ("no donor term", "", "sample")):
-                split = Split(counts, columns, donor, "~ condition + visit" + term, contrasts)
-                results.append(fit(counts, split, unit=unit).with_columns(model=pl.lit(model)))
-        table = pl.concat(results).filter(pl.col("status") != "low_count")
-        for model, contrast in product(table["model"].unique(maintain_order=True), contrasts):
-            part = table.filter(model=model, contrast=contrast)
-            rows.append({"donors": donors, "model": model, "contrast": contrast})
-            rows[-1] |= {f"p < {level}": (part["p_value"] < level).mean() for level in (0.05, 0.001)}
-            rows[-1] |= {"converged": f"{(part['status'] != 'not_converged').mean():.3%}"}
-    show(rows)
-
-
-def kuppe() -> None:
-    rng, rows = np.random.default_rng(0), []
-    for cell_type in ("CM", "Endo", "Fib"):
-        counts, samples = cohort("kuppe_heart_pseudobulk", pl.col("cell_type") == cell_type)
-        patient, outcomes = np.unique(samples["patient"], return_inverse=True)[1], []
-        for _ in range(60):
-            columns = {"patient": patient, "condition": conditions(halves(rng, patient.max() + 1)[patient])}
-            with_term = fit(counts, Split(counts, columns, patient, "~ condition + (1 | patient)"))
-            without = fit(counts, Split(counts, columns, patient), unit="sample")
-            tested = with_term.filter(pl.col("status") != "low_count")
-            outcomes.append(
-                (called(with_term).any(), called(without).any(), (tested["status"] != "not_converged").mean())
-            )
-        names = ("fits with a discovery", "without the patient term", "converged")
-        rows.append(
-            {"cell type": cell_type, **{k: f"{v:.2%}" for k, v in zip(names, np.mean(outcomes, axis=0), strict=True)}}
-        )
-    show(rows)
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("designs", "power", "screen", "mixed", "kuppe"):
-        {function.__name__: function for function in (designs, power, screen, mixed, kuppe)}[part]()
+    for part in sys.argv[1:] or ("designs", "power", "screen"):
+        {function.__name__: function for function in (designs, power, screen)}[part]()

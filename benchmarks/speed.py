@@ -12,11 +12,13 @@ import time
 from functools import cache
 from pathlib import Path
 
-from inputs import SHARED, show, workload
+from inputs import SHARED, show, tables, workload
 
 PEER = sys.argv[1]
 JOBS = Path(__file__).with_name("jobs.py")
 TOO_SLOW = {"paired": 10}  # the peer gets this fraction of the genes, and its time is multiplied
+# dream cannot be installed beside the other peers. These were measured together on another machine.
+DREAM_SECONDS_A_GENE, EDGEPYTHON_BESIDE_DREAM = {"pooled": 0.119, "biobank": 0.409}, 1.43
 
 
 def output(*command: object, cwd: Path | None = None) -> str:
@@ -101,7 +103,12 @@ def mixed() -> None:
     folder, genes = workload("cohort").parent, 10_000
     ours = job("shaped", "mixed", 20, genes, folder)
     per_gene = float(output("Rscript", "-e", script, folder / "mixed_counts.tsv", folder / "mixed_samples.tsv"))
-    show([row("20 donors x 3, 10,000 genes", ours, "glmmTMB, scaled from 40 genes", per_gene * genes)])
+    rows = [row("20 donors x 3, 10,000 genes", ours, "glmmTMB, scaled from 40 genes", per_gene * genes)]
+    machine = peer_fit("edgepython", "cohort") / EDGEPYTHON_BESIDE_DREAM
+    for name, seconds in DREAM_SECONDS_A_GENE.items():
+        dream = machine * seconds * tables(workload(name))[0].height
+        rows.append(row(name, job("fit", name, {}), "dream, scaled from another machine", dream))
+    show(rows)
 
 
 def scaling() -> None:

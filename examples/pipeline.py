@@ -23,9 +23,12 @@ by_pathway = (
 print("Median log2 fold change of each pathway:", by_pathway, sep="\n")
 
 # A discovery in one cell type and none in another does not show that they differ. An interaction does.
+# Each donor has several samples here, but gives the contrast one value, and pbframe judges it by how those values vary.
 all_types = cells.pseudobulk(sample=["donor", "condition", "cell_type"])
 monocytes, t_cells = (pb.versus("condition", "stim", "ctrl", cell_type=name) for name in ("Monocytes", "T cells"))
 difference = pb.DesignSpec("~ donor + cell_type * condition", contrast={"Monocytes - T cells": monocytes - t_cells})
-differing = difference.fit(all_types).results.filter(pl.col("p_adj") < 0.05).join(annotation, on="gene")
+pooled = difference.fit(all_types)
+print(pooled.methods["test"].item())
+differing = pooled.results.filter(pl.col("p_adj") < 0.05).join(annotation, on="gene")
 print("Genes whose response differs between monocytes and T cells:")
 print(differing["pathway"].value_counts(sort=True))

@@ -132,7 +132,9 @@ def test_a_hidden_factor_is_found_and_keeps_the_true_effects(hidden):
     assert messages(adjusted, "hidden_factor") == []
     assert abs(np.corrcoef(adjusted.samples["hidden_1"], batch)[0, 1]) > 0.98
     assert "hidden_2" not in adjusted.samples.columns
-    assert called(adjusted)[first(0.1)].sum() > 1.2 * called(plain)[first(0.1)].sum()
+    known = fitted(counts, "~ batch + condition", sample_table(len(batch), batch=batch))
+    assert called(adjusted)[first(0.1)].sum() > 0.8 * called(known)[first(0.1)].sum()
+    assert called(plain)[~first(0.1)].sum() > 0.5 * called(plain).sum()
     assert called(adjusted)[~first(0.1)].sum() < 0.08 * called(adjusted).sum()
 
 
