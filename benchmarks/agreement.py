@@ -29,7 +29,7 @@ def samples(name: str) -> pb.Pseudobulk:
 
 
 def beside_edgepython(python: str, name: str, bulk: pb.Pseudobulk, formula: str, term: str) -> dict[str, object]:
-    fit = pb.DesignSpec(formula, contrast=pb.term(term), test="ql").fit(bulk)
+    fit = pb.DesignSpec(formula, contrast=pb.term(term), test="ql", normalize="tmm", min_count=10).fit(bulk)
     results, design = fit.results, fit.check.matrix
     tested = results["p_value"].is_not_null().to_numpy()
     with tempfile.TemporaryDirectory() as folder:
@@ -84,7 +84,9 @@ def published() -> list[dict[str, object]]:
     # DESeq2 replaces outlying counts, which shows in a baseMean that is not the mean of the counts.
     ratio = pl.col("own_mean") / pl.col("baseMean")
     untouched = autism.filter((ratio / ratio.median() - 1).abs() < 1e-3)
-    spec = pb.DesignSpec("~ condition", contrast=pb.versus("condition", "Snf2", "WT"), test="lrt")
+    spec = pb.DesignSpec(
+        "~ condition", contrast=pb.versus("condition", "Snf2", "WT"), test="lrt", normalize="tmm", min_count=10
+    )
     table = pl.read_csv(
         folder / "yeast_edger_glm.txt.gz", separator="\t", comment_prefix="#", quote_char=None, infer_schema_length=None
     )

@@ -114,6 +114,7 @@ class SuspectGrouping(NamedTuple):
     allowed_for: Ints | None  # a coarser grouping whose likeness would do no harm, or is modelled
     basis: Basis  # the fixed terms that its likeness is judged beside
     design_effect: float  # how many times larger the contrast's variance would be, were its samples identical
+    is_nested: bool  # whether most samples are in levels that lie within one of the compared groups, as donors do
 
 
 def suspect_groupings(stratum: Stratum, verdict: Verdict) -> Iterator[SuspectGrouping]:
@@ -142,12 +143,20 @@ def suspect_groupings(stratum: Stratum, verdict: Verdict) -> Iterator[SuspectGro
             basis = model_of(stratum.matrix, stratum.rows, others)
         elif name in verdict.hypothesis.variables:
             continue
+        nested = any(
+            _is_mostly_nested(codes, stratum.matrix.values[one][stratum.rows]) for one in verdict.hypothesis.variables
+        )
         # A level's samples on one side of the contrast may be alike as a level, or beyond what the level has in common.
         coarser = next((one.codes for one in random if is_nested(codes, one.codes)), None)
         for grouping, allowed_for in ((codes, coarser), (by_side, codes)):
             modelled = any(is_nested(effects.codes, grouping) for effects in random)
             if not modelled and (effect := design_effect(grouping)) > LEAST_DESIGN_EFFECT:
-                yield SuspectGrouping(name, grouping, allowed_for, basis, effect)
+                yield SuspectGrouping(name, grouping, allowed_for, basis, effect, nested and allowed_for is None)
+
+
+def _is_mostly_nested(codes: Ints, values: np.ndarray) -> bool:
+    both = codes_of(codes, values)
+    return bool(np.mean(np.bincount(both)[both] == np.bincount(codes)[codes]) >= 0.5)
 
 
 def _is_nested_term(stratum: Stratum, verdict: Verdict, name: str) -> bool:

@@ -22,7 +22,7 @@ FEWEST_GENES, GENES_USED = 20, 200
 # A grouping is questioned if its samples are alike beyond chance, by this intraclass correlation, and if that makes
 # the contrast's variance this many times the model's.
 CHANCE, LEAST_LIKENESS, MOST_DESIGN_EFFECT = 1e-3, 0.15, 1.3
-# Real batches differ a little in every contrast, so more is asked of likeness beyond what a level has in common.
+# Real batches and traits all matter a little, so more is asked of a column whose levels cross the compared groups.
 LEAST_FURTHER_LIKENESS = 0.3
 CONTRASTS_EXAMINED = 5  # of a screen's many, which share their structure
 
@@ -59,6 +59,9 @@ def refuse_hidden_repeats(data: Observations, verdicts: Sequence[Verdict]) -> No
     def residuals(basis: Basis) -> Floats:
         """Each gene's, scaled so that the genes weigh equally and all squares sum to one."""
         values = basis.residuals(log_rates)
+        # A noisy sample that is alone in its level would pass for a difference between levels.
+        sizes = np.linalg.norm(values, axis=1) / np.sqrt(np.maximum(1 - basis.leverage, 1e-9))
+        values = basis.residuals(values / np.maximum(sizes, np.median(sizes) + 1e-300)[:, None])
         values /= np.sqrt(dot(values, values)) + 1e-300
         return values / (np.linalg.norm(values) + 1e-300)
 
@@ -103,7 +106,7 @@ def _likeness(grouping: SuspectGrouping, residuals: Floats, chance: float) -> fl
     share, by_chance = (total - allowed) / (1 - allowed), between_df / df
     f_ratio = (share / by_chance) / (max(1 - share, 1e-12) / (1 - by_chance))
     likeness = (f_ratio - 1) / (f_ratio - 1 + len(residuals) / (grouping.codes.max() + 1))
-    least = LEAST_LIKENESS if grouping.allowed_for is None else LEAST_FURTHER_LIKENESS
+    least = LEAST_LIKENESS if grouping.is_nested else LEAST_FURTHER_LIKENESS
     if likeness < least or 1 + likeness * (grouping.design_effect - 1) < MOST_DESIGN_EFFECT:
         return 0.0
     # Genes are correlated, so chance is judged by how a random subspace would line up with these very residuals. That
