@@ -104,8 +104,9 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
         )
         yield Notice("incomplete_pairs", message, stratum.key)
     if labels := [verdict.hypothesis.label for verdict in tested if verdict.fewest_units == 1]:
+        alone = dict.fromkeys(group.name for verdict in tested for group in verdict.groups if group.units == 1)
         message = (
-            f"A group has only one {unit}{where}, in {listing(labels)}. Its variance is taken to be that of the "
+            f"Only one {unit} has {listing(alone, 3)}{where}. Its variance is taken to be that of the "
             f"others, and whatever sets that {unit} apart counts as an effect; treat hits as leads."
         )
         yield Notice("one_unit", message, stratum.key, labels[0] if len(labels) == 1 else None)

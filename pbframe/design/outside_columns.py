@@ -55,6 +55,11 @@ def coincidence_notices(stratum: Stratum, verdicts: Sequence[Verdict]) -> Iterat
     for name, values in _other_columns(stratum) if grouped else ():
         if name in (*stratum.matrix.formula.mentioned, *stratum.matrix.table.sample_keys):
             continue
+        codes = _labels(values) if stratum.is_mixed else None
+        if codes is not None and any(
+            is_nested(codes, one.codes) and is_nested(one.codes, codes) for one in stratum.random_effects
+        ):
+            continue  # another name for a random term's levels
         known = ~missing_values(values)
         found = [(one, evidence) for one in grouped if (evidence := _coincidence(name, values, known, one))]
         if found:
@@ -151,7 +156,7 @@ def suspect_groupings(stratum: Stratum, verdict: Verdict) -> Iterator[SuspectGro
         for grouping, allowed_for in ((codes, coarser), (by_side, codes)):
             modelled = any(is_nested(effects.codes, grouping) for effects in random)
             if not modelled and (effect := design_effect(grouping)) > LEAST_DESIGN_EFFECT:
-                yield SuspectGrouping(name, grouping, allowed_for, basis, effect, nested and allowed_for is None)
+                yield SuspectGrouping(name, grouping, allowed_for, basis, effect, nested)
 
 
 def _is_mostly_nested(codes: Ints, values: np.ndarray) -> bool:

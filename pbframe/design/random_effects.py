@@ -12,6 +12,9 @@ from pbframe.design.model_matrix.matrix import ModelMatrix
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import LevelTerm, level_sums
 
+# Correlated slopes must leave this share of the samples as degrees of freedom, or nothing tells them from dispersion.
+LEAST_RESIDUAL_SHARE = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
@@ -65,13 +68,27 @@ class RandomEffects:
         same_levels = is_nested(self.codes, other.codes) and is_nested(other.codes, self.codes)
         return same_levels and set(self.names) <= set(other.names)
 
+    @cached_property
+    def is_saturated(self) -> bool:
+        """Whether its correlated columns can fit nearly every sample exactly."""
+        if len(self.names) < 2 or not self.term.correlated:
+            return False
+        ranks = np.linalg.matrix_rank(self._products_by_level(self.for_solver().values), tol=1e-10, hermitian=True)
+        return bool(ranks.sum() > (1 - LEAST_RESIDUAL_SHARE) * len(self.codes))
+
+    def intercept_alone(self) -> "RandomEffects":
+        return RandomEffects(
+            RandomTerm(self.term.groups, ((),)), self.codes, np.ones((len(self.codes), 1)), ["Intercept"]
+        )
+
+    def _products_by_level(self, columns: Floats) -> Floats:
+        products = (columns[:, :, None] * columns[:, None, :]).reshape(len(columns), -1)
+        return level_sums(self.codes, self.levels, products).reshape(self.levels, columns.shape[1], -1)
+
     def share_of(self, sample_weights: Floats) -> float:
         """The least share, over these columns of weights, that each level's own mean and slopes can fit."""
         columns = np.column_stack([np.ones(len(self.codes)), self.columns])
-        products = level_sums(
-            self.codes, self.levels, (columns[:, :, None] * columns[:, None, :]).reshape(len(columns), -1)
-        )
-        inverses = np.linalg.pinv(products.reshape(self.levels, columns.shape[1], -1), rcond=1e-10, hermitian=True)
+        inverses = np.linalg.pinv(self._products_by_level(columns), rcond=1e-10, hermitian=True)
         sums = (level_sums(self.codes, self.levels, columns * weights[:, None]) for weights in sample_weights.T)
         fitted = [np.einsum("la,lab,lb->", one, inverses, one) for one in sums]
         return float(np.min(fitted / np.square(sample_weights).sum(axis=0)))
@@ -86,4 +103,6 @@ def why_not_fitted(effects: RandomEffects, basis: Basis, earlier: Sequence[Rando
         return f"the fixed terms already give each {name} its own effect"
     if twin := next((other for other in earlier if effects.repeats(other)), None):
         return f"it groups the samples as {twin.term} does, which covers it"
+    if effects.is_saturated:
+        return f"a {name} has no more samples than effects, so {effects.intercept_alone().term} takes its place"
     return ""

@@ -102,7 +102,8 @@ class Stratum:
         found: dict[RandomEffects, str] = {}
         for term in self.matrix.formula.random_terms:
             effects = RandomEffects.of(term, self.matrix, self.rows)
-            found[effects] = why_not_fitted(effects, self.basis, [other for other, why in found.items() if not why])
+            for form in (effects, effects.intercept_alone()) if effects.is_saturated else (effects,):
+                found[form] = why_not_fitted(form, self.basis, [other for other, why in found.items() if not why])
         return found
 
     @property

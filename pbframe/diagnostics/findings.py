@@ -117,9 +117,10 @@ def _unexplained_factor(diagnosis: Diagnosis) -> Iterator[Finding]:
     if fit.settings.hidden or df < 2:
         return
     spectrum = Spectrum.of(_standardised_residuals(diagnosis), df, components=1)
-    is_one_sample = np.square(spectrum.scores).max(initial=0) > DOMINANT_SHARE  # which is an outlier, and no factor
     share = spectrum.shares.max(initial=0)
-    if not is_one_sample and share > max(FACTOR_SHARE, FACTOR_OVER_CHANCE * spectrum.largest_by_chance):
+    if spectrum.is_shared(fit.stratum.units).all() and share > max(
+        FACTOR_SHARE, FACTOR_OVER_CHANCE * spectrum.largest_by_chance
+    ):
         yield "hidden_factor", (
             f"One unexplained factor holds {share:.0%} of the residual variance{fit.stratum.where}, where chance gives "
             f'{spectrum.largest_by_chance:.0%}. Add it to the formula if you know it, or try hidden="auto".'

@@ -17,7 +17,7 @@ def information_weights(data: Observations, totals: Floats, verdict: Verdict) ->
     """The share of an estimate's variance that a typical effect makes up beside counting noise, with a mean of one."""
     assert verdict.weights is not None
     depth = np.exp(data.exposure.offset.mean(axis=1) - data.exposure.offset.max())
-    squared_weights = np.square(data.stratum.basis.design.sample_weights(verdict.weights)).mean(axis=1)
+    squared_weights = data.sample_shares(verdict.weights)
     # Scaled as a difference between two groups, whose weights have absolute values that sum to two.
     squared_weights *= 4 / np.square(np.sqrt(squared_weights).sum())
     counting_variance = squared_weights @ (depth.sum() / depth) / totals

@@ -26,18 +26,20 @@ def with_hidden_factors(data: Observations, wanted: str | int) -> Observations:
     clip = RESIDUAL_CLIP * np.sqrt(total)
     residuals = basis.residuals(np.clip(pilot.residuals, -clip, clip))
     spectrum = Spectrum.of(residuals, basis.residual_df)
-    count = (
-        spectrum.clear_factors(basis.residual_df) if isinstance(wanted, str) else min(wanted, basis.residual_df // 2)
-    )
-    scores = spectrum.scores[:, :count]
+    is_shared = spectrum.is_shared(stratum.units)
+    if isinstance(wanted, str):
+        chosen = np.flatnonzero(is_shared[: spectrum.clear_factors(basis.residual_df)])
+    else:
+        chosen = np.argsort(~is_shared, kind="stable")[: min(wanted, basis.residual_df // 2)]
+    scores = spectrum.scores[:, chosen]
     if not scores.size:
         return data
     loadings = scores.T @ residuals
     left = residuals - scores @ loadings
     noise = dot(left, left)
-    noise = noise + 4 * np.median(noise) / (basis.residual_df - count)
+    noise = noise + 4 * np.median(noise) / (basis.residual_df - len(chosen))
     effects = stratum.effects
     factors = scores + effects.columns @ parts_along_effects(GeneEffects.of(pilot, effects.estimators), loadings, noise)
     factors -= factors.mean(axis=0)
     extended = stratum.extended(factors / factors.std(axis=0))
-    return replace(data, stratum=extended, variance_inflation=spectrum.overfit(scores.shape[1], basis.residual_df))
+    return replace(data, stratum=extended, variance_inflation=spectrum.overfit(chosen, basis.residual_df))

@@ -21,7 +21,7 @@ COPY_EVIDENCE = 40.0
 FEWEST_GENES, GENES_USED = 20, 200
 # A grouping is questioned if its samples are alike beyond chance, by this intraclass correlation, and if that makes
 # the contrast's variance this many times the model's.
-CHANCE, LEAST_LIKENESS, MOST_DESIGN_EFFECT = 1e-3, 0.15, 1.3
+CHANCE, LEAST_LIKENESS, MOST_DESIGN_EFFECT = 1e-3, 0.05, 1.3
 # Real batches and traits all matter a little, so more is asked of a column whose levels cross the compared groups.
 LEAST_FURTHER_LIKENESS = 0.3
 CONTRASTS_EXAMINED = 5  # of a screen's many, which share their structure
@@ -74,12 +74,18 @@ def refuse_hidden_repeats(data: Observations, verdicts: Sequence[Verdict]) -> No
     if alike:
         likeness, grouping = max(alike, key=lambda found: found[0])
         name, column = grouping.column, quoted(grouping.column)
+        independent = f"state that the samples are independent with unit={stratum.all_units.name!r}"
+        if name in stratum.matrix.formula.mentioned:
+            remedy = f"If it is a batch, add (1 | {column}:x) for the compared variable x, or {independent}"
+        else:
+            remedy = (
+                f"It must then be in the formula, as {column} or (1 | {column}). If it is a batch or a covariate, add "
+                f"it in the same way, or {independent}"
+            )
         raise PbframeError(
             f"Samples that share one {name}{stratum.where} are clearly alike: within the compared groups, their "
             f"residuals correlate at {likeness:.2f}. They would count as independent. If {name} names the biological "
-            f"replicates, give unit={name!r}, with an id of its own for each, and have {column} or (1 | {column}) in "
-            f"the formula. If it is a batch or a covariate, add it as a term or as (1 | {column}), or state that the "
-            f"samples are independent with unit={stratum.all_units.name!r}."
+            f"replicates, give unit={name!r}, with an id of its own for each. {remedy}."
         )
 
 

@@ -25,6 +25,17 @@ class Observations:
     effective_genes: float = np.inf  # how many independent ones the correlated genes amount to
     variance_inflation: float = 1.0  # of every estimate, where columns of the design were learnt from these counts
 
+    def sample_shares(self, weights: Combinations) -> Floats:
+        """Each sample's share of a contrast's squared weights.
+
+        In a joint test, it does not depend on how that is written.
+        """
+        directions = self.stratum.basis.design.sample_weights(weights)
+        if weights.size > 1:
+            left, singular, _ = np.linalg.svd(directions, full_matrices=False)
+            directions = left[:, singular > 1e-9 * singular[0]]
+        return np.square(directions).sum(axis=1) / np.square(directions).sum()
+
     def shared_df(self, weights: Combinations, df: Floats) -> Floats:
         """Of what a contrast's variance borrows from all genes. `df` is each gene's, its prior's included.
 
@@ -32,7 +43,7 @@ class Observations:
         rests on d residual degrees of freedom therefore has only d times `effective_genes`.
         """
         basis, residual_df = self.stratum.basis, max(self.stratum.basis.residual_df, 1)
-        shares = np.square(basis.design.sample_weights(weights)).sum(axis=1) / self.exposure.prior_weights
+        shares = self.sample_shares(weights) / self.exposure.prior_weights
         samples = np.square(shares.sum()) / np.square(shares).sum()
         leaned_on_df = np.clip(samples * (1 - shares @ basis.leverage / shares.sum()), 1, residual_df)
         # The level in the samples that the contrast leans on, relative to all; and the level of the trend.

@@ -149,3 +149,8 @@ def test_intervals_cover():
     found = fitted(nb_counts(10, GENES, log_effects=np.outer(treated(10), truth), level=3)).results
     covered = found.select(pl.lit(pl.Series(truth / np.log(2))).is_between("conf_low", "conf_high")).to_series()
     assert covered.mean() > 0.93
+
+
+def test_one_noisy_sample_is_no_hidden_factor():
+    noise = np.random.default_rng(0).normal(0, 0.8, (16, GENES)) * (np.arange(16) == 3)[:, None]
+    assert "hidden_1" not in fitted(nb_counts(16, GENES, log_effects=noise), hidden="auto").samples.columns

@@ -282,3 +282,18 @@ def test_every_random_structure_rejects_at_its_level(term, donors):
     found = fitted(samples, effects, f"~ condition + t + {term}", contrasts).results
     assert found.group_by("contrast").agg((pl.col("p_value") < 0.05).mean())["p_value"].is_between(0.025, 0.075).all()
     assert (found["status"] == "not_converged").mean() < 0.005
+
+
+def test_a_slope_for_each_pair_is_covered_by_the_dispersion():
+    samples = crossed(donor=DONORS, condition=CONDITIONS)
+    effects = shared_by(samples, "donor", sd=0.4) + shared_by(samples, "sample", sd=0.2)
+    slope, intercept = (fitted(samples, effects, f"~ condition + ({term} | donor)") for term in ("condition", "1"))
+    assert_frame_equal(slope.results, intercept.results)
+    assert "no more samples than effects" in slope.notices.filter(kind="no_repeats")["message"].item()
+    assert "~ condition + (1 | donor)" in slope.methods["model"].item()
+
+
+def test_weak_likeness_of_many_repeats_is_refused():
+    samples = sample_table(96, tank=[f"t{i % 12}" for i in range(96)])
+    effects = shared_by(samples, "tank", sd=0.12) + shared_by(samples, "sample", sd=0.3)
+    assert "share one tank are clearly alike" in refusal(samples, effects)

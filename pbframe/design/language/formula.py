@@ -64,8 +64,8 @@ class Formula:
     mentioned: tuple[str, ...]  # every column named, also in a random term or one that was subtracted
 
     def text_with(self, random_terms: Sequence[RandomTerm]) -> str:
-        """As it was written, or written out with only some of its random terms."""
-        if len(random_terms) == len(self.random_terms):
+        """As it was written, or written out with other random terms."""
+        if tuple(random_terms) == self.random_terms:
             return self.text
         return "~ " + " + ".join([_written_out(self.terms), *map(str, random_terms)])
 

@@ -25,7 +25,7 @@ class Effects(NamedTuple):
 
     columns: Floats  # samples x effects
     estimators: Floats  # effects x samples: the least-squares weights that give each
-    is_group: Flags  # whether its column marks the samples of a level
+    is_group: Flags  # whether its column marks the samples of a level, in a term with more than pairs
 
     @classmethod
     def of(cls, matrix: ModelMatrix, rows: Ints, unit: str) -> "Effects":
@@ -36,10 +36,11 @@ class Effects(NamedTuple):
             coders = [matrix.coders[factor] for factor in term]
             factors = [matrix.encoded[coder][rows] for coder in coders if isinstance(coder, Categorical)]
             codes = codes_of(np.zeros(len(rows)), *factors)
-            is_unit = len(factors) == len(coders) and variables_of(term) == (unit,)
+            in_pairs = np.bincount(codes).max() <= 2  # which are treated alike under any name
+            is_unit = len(factors) == len(coders) and variables_of(term) == (unit,) and not in_pairs
             if is_unit or codes.max() >= MOST_LEVELS:
                 if len(factors) == len(coders) and codes.max() > large.max():
-                    large, listed_large = codes, not is_unit
+                    large, listed_large = codes, not (is_unit or in_pairs)
                 continue
             columns = np.eye(codes.max() + 1)[codes]
             for coder in coders:
@@ -49,7 +50,7 @@ class Effects(NamedTuple):
                     )
             parts.append(columns)
             scales += [INTERACTION_SCALE ** (len(coders) - 1)] * columns.shape[1]
-            is_group += [len(factors) == len(coders)] * columns.shape[1]
+            is_group += [len(factors) == len(coders) and not in_pairs] * columns.shape[1]
         columns, sizes = np.hstack(parts), np.bincount(large)
         means = level_sums(large, len(sizes), columns) / sizes[:, None]
         estimators = np.array(scales)[:, None] * np.linalg.pinv((columns - means[large]) * scales, rcond=1e-9)

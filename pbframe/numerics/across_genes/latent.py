@@ -10,11 +10,13 @@ import numpy as np
 
 from pbframe.numerics.across_genes.centring import GeneEffects
 from pbframe.numerics.across_genes.components import leading_components
-from pbframe.numerics.arrays import Floats, dot
+from pbframe.numerics.arrays import Flags, Floats, Ints, dot
+from pbframe.numerics.layout import level_sums
 
 # A factor is kept if its eigenvalue is this many times the largest that independent genes would give.
 BEYOND_NOISE = 1.6
 MOST_FACTORS, MOST_SHARE_OF_DF = 30, 1 / 3
+ONE_UNIT_SHARE = 0.5  # of a component's variance, beyond which it shows a noisy unit and no factor
 BIWEIGHT, ROUNDS = 3.5, 6  # Tukey's, in robust standard deviations
 
 
@@ -40,13 +42,17 @@ class Spectrum(NamedTuple):
         clear = self.shares > BEYOND_NOISE * self.largest_by_chance * left * df / (df - before)
         return int(min(np.cumprod(clear).sum(), MOST_SHARE_OF_DF * df, MOST_FACTORS))
 
-    def overfit(self, factors: int, df: int) -> float:
-        """How much more variance so many factors leave in a contrast than in the residuals that they were learnt from.
+    def is_shared(self, units: Ints) -> Flags:
+        """Whether each component is spread over several units."""
+        return level_sums(units, int(units.max()) + 1, np.square(self.scores)).max(axis=0) <= ONE_UNIT_SHARE
+
+    def overfit(self, factors: Ints, df: int) -> float:
+        """How much more variance these components leave in a contrast than in the residuals that they were learnt from.
 
         A factor learnt from `df` directions leans towards each later component, by about their ratio over `df`.
         """
-        kept, later = self.shares[:factors, None], self.shares[factors:]
-        growth = 1 + (later / kept).sum(axis=0) / df
+        kept, later = self.shares[factors, None], np.delete(self.shares, factors)
+        growth = 1 + np.minimum(later / kept, 1).sum(axis=0) / df
         return float(growth @ later / later.sum()) if len(later) else 1.0
 
 
