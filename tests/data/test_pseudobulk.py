@@ -94,6 +94,12 @@ def test_format_version_1_still_opens():
     assert bulk.small_profiles["donor", "type"].rows() == [("d2", "T")]
 
 
+def test_format_version_2_still_opens():
+    sums = pb.read_pseudobulk(STORED / "pseudobulk_v2.parquet").sums()
+    assert sums.counts.tolist() == [[3, 0], [7, 5]]
+    assert np.allclose(sums.gene_offsets, [[0.5, 0], [-0.25, 1]])
+
+
 @pytest.mark.parametrize(("change", "message"), [({"version": 99}, "Upgrade"), ({"sample_keys": ["x"]}, "damaged")])
 def test_a_newer_or_damaged_file_is_refused(tmp_path, change, message):
     old, key = STORED / "pseudobulk_v1.parquet", "pbframe.pseudobulk"
