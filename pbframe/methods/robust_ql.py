@@ -197,7 +197,8 @@ class RobustTest(NegativeBinomialMethod):
             found = self.sample_test(ql_test, null_fits)
             shared_df = self.data.shared_df(verdict.weights, found.df_den)
         else:
-            found = RobustStatistics.of(ql_test, null_fits, contrast.unit_scales.clipped, MOST_T_OVER_QL_T)
+            scale = contrast.unit_scales.clipped_at(null_fits[0.0].regression.unit_loading)
+            found = RobustStatistics.of(ql_test, null_fits, scale, MOST_T_OVER_QL_T)
             shared_df = contrast.unit_scales.shared_df
         return replace(found, df_den=1 / (1 / found.df_den + 1 / shared_df))
 

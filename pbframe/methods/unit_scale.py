@@ -14,7 +14,7 @@ from pbframe.numerics.across_genes.moderation import Moderated
 from pbframe.numerics.across_genes.pilot import pilot_genes
 from pbframe.numerics.across_genes.sample_weights import effective_genes
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND, Smoother
-from pbframe.numerics.across_genes.variance_prior import moderate_mixture
+from pbframe.numerics.across_genes.variance_prior import LEAST_PRIOR_DF, moderate_mixture
 from pbframe.numerics.arrays import Floats, Ints, dense_floats, dot
 from pbframe.numerics.dispersion import poisson_cv2
 from pbframe.numerics.gene_models import GeneModels
@@ -24,7 +24,14 @@ from pbframe.numerics.likelihood import unit_deviances
 from pbframe.numerics.nested import NestedDesigns
 from pbframe.numerics.robust.clipping import CLIPPED_NORMAL_VARIANCE
 from pbframe.numerics.robust.replication import NO_RESIDUAL, UnitReplication
-from pbframe.numerics.robust.unit_scores import UnitVariance, contrast_direction, unit_scores, unit_sums, unit_variance
+from pbframe.numerics.robust.unit_scores import (
+    UnitVariance,
+    contrast_direction,
+    unit_loading,
+    unit_scores,
+    unit_sums,
+    unit_variance,
+)
 from pbframe.numerics.small_counts import CentredResiduals, MomentTable, centred_residuals
 from pbframe.numerics.sparse.system import SparseDesign
 
@@ -46,6 +53,21 @@ class UnitScales(NamedTuple):
     plain: Scale
     clipped: Scale  # for a test that clips the units' scores
     shared_df: Floats  # of what `clipped` borrows from all genes, as in `Observations.shared_df`
+    own_df: Floats
+    loading: Floats  # see `unit_loading`
+    unit_variance: float  # the typical gene's, between the units' own contrasts and beyond the model
+
+    def clipped_at(self, null_loading: Floats) -> Scale:
+        """For a test at the null fit's weights.
+
+        Where a few units hold a gene's counts, on one side, the full fit gives them next to no weight and sees no
+        variance. The null fit does weigh them, and adds the typical variance for that. The share that lies
+        between units is known only from the gene's own scores and the weakest prior.
+        """
+        value, df = self.clipped
+        value = value + self.unit_variance * np.maximum(null_loading - self.loading, 0)
+        share = np.minimum(self.unit_variance * null_loading / value, 1)
+        return Scale(value, np.minimum(df, (self.own_df + LEAST_PRIOR_DF) / (share + 1e-12)))
 
 
 class _ResidualSquares(NamedTuple):
@@ -103,6 +125,14 @@ class _ContrastVariance(NamedTuple):
 
     of_units: UnitVariance
     over_typical: Floats  # the contrast's variance under the gene's own model, over that under the typical gene's
+    loading: Floats
+
+    def typical_unit_variance(self) -> float:
+        """From the half of the genes that show it best, less their long tail."""
+        telling = self.loading >= np.median(self.loading)
+        ratio = self.of_units.ratio[telling]
+        excess = np.minimum(ratio, np.quantile(ratio, 0.95)).mean() - 1
+        return float(max(excess, 0) / (self.loading[telling].mean() + 1e-300))
 
 
 def _direction(nested: NestedDesigns, working: WorkingFit) -> Floats:
@@ -123,7 +153,9 @@ def _variance_block(
     direction = _direction(nested, working)
     if_typical = typical.variance_of(direction[: len(fixed_part)] * projector.root_weights, models, projector.weights)
     return _ContrastVariance(
-        unit_variance(direction, replication, projector, residuals), 1 / np.maximum(if_typical, 1e-6)
+        unit_variance(direction, replication, projector, residuals),
+        1 / np.maximum(if_typical, 1e-6),
+        unit_loading(direction, replication.units, projector),
     )
 
 
@@ -160,7 +192,8 @@ class UnitScaler:
             replication = stratum.replication(weights)
         task = partial(_variance_block, self._working_fit, nested, replication, self._typical)
         models = self._models.on_samples_of(nested)
-        found, over_typical = models.map(task, executor)
+        variances = models.map(task, executor)
+        found, over_typical, loading = variances
         # A gene's own variances were partly estimated from the very scores that are judged here, which would hide how
         # uncertain they are. So genes are compared by their variance over the typical gene's.
         expected = self._expected_from_within(found, over_typical) / over_typical
@@ -173,12 +206,20 @@ class UnitScaler:
             of_units = Scale.of(moderated, floor)
             # The rest of the variance, from random terms that cross the units, stays as the model has it.
             from_units, rest = found.share * of_units.value, np.maximum(1 - found.share, 0)
-            df = np.square(from_units + rest) / (from_units**2 / of_units.df + rest**2 / model_df)
+            share = from_units / (from_units + rest)
+            df = 1 / (share**2 / of_units.df + (1 - share) ** 2 / model_df)
             return Scale(from_units + rest, np.minimum(df, np.maximum(model_df, found.df)))
 
         clipped = scale(found.clipped_ratio, CLIPPED_NORMAL_VARIANCE * self._poisson_scale)
         shared_df = self._trend_df(nested, replication, models) / (prior_share(replication.df, clipped.df) ** 2 + 1e-12)
-        return UnitScales(scale(found.ratio, self._poisson_scale), clipped, shared_df)
+        return UnitScales(
+            scale(found.ratio, self._poisson_scale),
+            clipped,
+            shared_df,
+            found.df,
+            loading,
+            variances.typical_unit_variance(),
+        )
 
     def _trend_df(self, nested: NestedDesigns, replication: UnitReplication, models: GeneModels) -> float:
         """The units' degrees of freedom, times how many independent genes their scores amount to."""

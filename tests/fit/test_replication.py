@@ -297,3 +297,12 @@ def test_weak_likeness_of_many_repeats_is_refused():
     samples = sample_table(96, tank=[f"t{i % 12}" for i in range(96)])
     effects = shared_by(samples, "tank", sd=0.12) + shared_by(samples, "sample", sd=0.3)
     assert "share one tank are clearly alike" in refusal(samples, effects)
+
+
+def test_one_donor_cannot_carry_a_gene():
+    samples = crossed(donor=DONORS[:6], condition=CONDITIONS, copy=range(3))
+    counts = nb_counts(36, 1000, 0, shared_by(samples, "donor", "condition", sd=0.3, genes=1000), 0.01, level=1.5)
+    counts[:, 0] = 0
+    counts[:3, 0] = 20
+    found = pb.DesignSpec("~ donor + condition", contrast=TREATED).fit(as_bulk(counts, samples)).results
+    assert found["p_adj"][0] > 0.05

@@ -46,10 +46,13 @@ class ClippedRegression(NamedTuple):
     estimate: Floats  # of the contrast less its null value; only its sign is used
     skewness: Floats  # of the t, signed so that it is positive where the observed effect lies in the long tail
     relative_weight: Floats  # of the samples that the contrast leans on, over the mean weight of all
+    unit_loading: Floats  # where whole units are clipped; see `unit_scores.unit_loading`
 
     @classmethod
     def uncorrected(cls, explained_squares: Floats, estimate: Floats) -> "ClippedRegression":
-        return cls(explained_squares, estimate, np.zeros(len(estimate)), np.ones(len(estimate)))
+        return cls(
+            explained_squares, estimate, np.zeros(len(estimate)), np.ones(len(estimate)), np.zeros(len(estimate))
+        )
 
 
 @kernel
@@ -131,6 +134,7 @@ def regress_clipped(
         estimate=combine(nested.contrast, coefficients)[0],
         skewness=skewness,
         relative_weight=dot(partial_leverage, weights) / (nested.df * mean_weight),
+        unit_loading=np.zeros(len(skewness)),
     )
 
 

@@ -68,6 +68,13 @@ def contrast_direction(nested: NestedDesigns, full: Projector, response: Floats)
     return direction
 
 
+def unit_loading(direction: Floats, sample_units: Ints, projector: Projector) -> Floats:
+    """What a variance of one between the units' own contrasts would add to the variance of z."""
+    sizes = np.abs(direction[: len(sample_units)])
+    by_unit = unit_sums(sample_units, int(sample_units.max()) + 1, sizes, projector.root_weights)
+    return dot(by_unit, by_unit)
+
+
 def _one_sample_df(information: Floats) -> Floats:
     """Satterthwaite's degrees of freedom for a weighted mean of units whose shares of the information these are."""
     odds = np.square(information) / np.maximum(1 - information, 1e-12)
@@ -127,4 +134,4 @@ def regress_clipped_units(
     small_counts = 1 - dot(np.square(direction[: len(variances)]), 1 - variances)
     return ClippedRegression.uncorrected(
         np.square(z) * nested.local_variance_share / np.maximum(small_counts, 1e-12), z
-    )
+    )._replace(unit_loading=unit_loading(direction, sample_units, full))
