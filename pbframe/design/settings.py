@@ -15,6 +15,8 @@ from pbframe.design.language.syntax import LARGEST_NUMBER
 from pbframe.errors import PbframeError, unknown
 
 FDR = 0.05  # wherever pbframe itself counts discoveries
+# For min_count="auto". With fewer counts in all, even the most lopsided split between equal groups has p > 0.05.
+LEAST_TOTAL = 6
 
 Normalize = Literal["robust", "tmm", "median_ratio", "upper_quartile", "library_size"]
 Estimator = Literal["shrunk", "cox_reid", "mle", "moments", "poisson"]

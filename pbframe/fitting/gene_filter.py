@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from pbframe.design.settings import LEAST_TOTAL
 from pbframe.design.strata import Stratum
 from pbframe.fitting.columns import STATUS_CODE
 from pbframe.numerics.arrays import Counts, Floats, Ints
 
-# With fewer counts in all, even the most lopsided split between equal groups has p > 0.05.
-LEAST_TOTAL = 6
 # As in edgeR's filter. Beyond LARGE_GROUP samples, a gene must be seen in only SHARE_OF_LARGE_GROUP of the rest.
 LARGE_GROUP, SHARE_OF_LARGE_GROUP = 10, 0.7
 TOTAL_OVER_MIN_COUNT = 1.5

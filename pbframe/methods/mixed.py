@@ -26,7 +26,7 @@ from pbframe.numerics.least_squares import Projector
 from pbframe.numerics.linear import Coefficients
 from pbframe.numerics.robust.clipping import ClippedRegression, regress_clipped_mixed
 from pbframe.numerics.small_counts import CentredResiduals
-from pbframe.numerics.sparse.mean_squares import variance_slopes
+from pbframe.numerics.variances.mean_squares import variance_slopes
 
 VARIANCE_METHODS = {
     "shrunk": "restricted likelihood, variances moderated across genes",

@@ -20,10 +20,10 @@ from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.dispersion import poisson_cv2
 from pbframe.numerics.gene_models import GeneModels, GlmFit, deviances_of, fit_block
 from pbframe.numerics.likelihood import count_constant
-from pbframe.numerics.sparse.laplace import Laplace, at_mode, covariances_of, precision_of
-from pbframe.numerics.sparse.mean_squares import MeanSquares
 from pbframe.numerics.sparse.system import SparseDesign
-from pbframe.numerics.sparse.variance_search import VarianceFit, diagonal_places, estimate_variances
+from pbframe.numerics.variances.laplace import Laplace, at_mode, covariances_of, precision_of
+from pbframe.numerics.variances.mean_squares import MeanSquares
+from pbframe.numerics.variances.variance_search import VarianceFit, diagonal_places, estimate_variances
 
 # On the log-likelihood gained by the search's last step. Moderation moves a variance far more than the looser leaves.
 TOLERANCE, TOLERANCE_BEFORE_MODERATION = 1e-7, 1e-3

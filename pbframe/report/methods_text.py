@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pbframe.design.settings import FDR
+from pbframe.design.settings import FDR, LEAST_TOTAL
 from pbframe.errors import counted, listing
-from pbframe.fitting.gene_filter import LEAST_TOTAL
 from pbframe.io.frames import free_name
 from pbframe.report.arguments import stratum_name
 from pbframe.report.public_tables import FitTables

@@ -1,1 +1,1 @@
-"""Designs with several large factors, fixed or random, and the mixed model on them."""
+"""Sparse normal equations, for random terms and for a second large factor."""

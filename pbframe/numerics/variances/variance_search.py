@@ -15,8 +15,8 @@ from pbframe.numerics.dispersion import DispersionLikelihood, poisson_cv2
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.irls import Problem
 from pbframe.numerics.layout import Design
-from pbframe.numerics.sparse.laplace import at_mode, precision_of
 from pbframe.numerics.sparse.system import SparseDesign
+from pbframe.numerics.variances.laplace import at_mode, precision_of
 
 MOST_ROUNDS = 100
 ROUNDING = 1e-6  # a loss of log-likelihood that counts as none
