@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.design.groups import GroupFinder
 from pbframe.design.strata import Stratum
 from pbframe.fitting.columns import COMPONENTS
 from pbframe.fitting.stratum_fit import StratumFit
@@ -84,7 +83,7 @@ def _components(counts: np.ndarray, offset: Floats) -> tuple[Floats, Floats]:
 def _noisy_groups(stratum: Stratum, scale: Floats) -> list[NoisyGroup]:
     """Those in which three quarters of the samples are noisier than three quarters of the rest, and by much."""
     found, known = [], np.isfinite(scale)
-    for name, coder in GroupFinder(stratum.matrix, stratum.rows).factors.items():
+    for name, coder in stratum.group_finder.factors.items():
         codes = stratum.matrix.encoded[coder][stratum.rows]
         sizes = np.bincount(codes[known], minlength=1)
         if name == stratum.all_units.name:

@@ -7,7 +7,7 @@ import numpy as np
 from pbframe.design.strata import Stratum
 from pbframe.design.verdicts import Verdict
 from pbframe.methods.scale import prior_share
-from pbframe.numerics.arrays import Counts, Floats
+from pbframe.numerics.arrays import Counts, Floats, orthonormal
 from pbframe.numerics.exposure import Exposure
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.layout import Combinations
@@ -32,8 +32,7 @@ class Observations:
         """
         directions = self.stratum.basis.design.sample_weights(weights)
         if weights.size > 1:
-            left, singular, _ = np.linalg.svd(directions, full_matrices=False)
-            directions = left[:, singular > 1e-9 * singular[0]]
+            directions = orthonormal(directions)
         return np.square(directions).sum(axis=1) / np.square(directions).sum()
 
     def shared_df(self, weights: Combinations, df: Floats) -> Floats:

@@ -58,3 +58,9 @@ def for_genes(values: PerGene, genes: slice | np.ndarray) -> PerGene:
     return cast(
         PerGene, values.take(cast(Ints, genes), axis=-1) if by_position else np.ascontiguousarray(values[..., genes])
     )
+
+
+def orthonormal(columns: Floats) -> Floats:
+    """A basis of what the columns span."""
+    left, singular, _ = np.linalg.svd(columns, full_matrices=False)
+    return left[:, singular > 1e-9 * singular[0]]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats, Ints
+from pbframe.numerics.arrays import Floats, Ints, orthonormal
 from pbframe.numerics.layout import Design, level_sums
 
 NO_RESIDUAL = 1e-6  # a unit whose leverage is this close to one has no residual
@@ -26,8 +26,7 @@ class UnitReplication(NamedTuple):
 
         A joint test is averaged over its directions.
         """
-        left, singular, _ = np.linalg.svd(sample_weights, full_matrices=False)
-        directions = left[:, singular > 1e-9 * singular[0]]
+        directions = orthonormal(sample_weights)
         by_sample = np.square(directions).sum(axis=1) / directions.shape[1]
         count, informing = units.max() + 1, np.flatnonzero(by_sample > 1e-4 / len(units))
         information = np.bincount(units, by_sample, count).astype(float)
