@@ -5,43 +5,64 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from pbframe.errors import PbframeError
+from pbframe.tasks import on_terminal
 from pbframe.version import __version__
 
-USER_ERROR, INTERRUPTED, CLOSED_PIPE, TERMINATED = 2, 130, 141, 143
-_READING_KEYS = ("encoding", "decimal", "sheet", "samples_sheet", "layout", "fractional")
+USER_ERROR, CLOSED_PIPE, _SIGNALLED = 2, 141, 128
+_READING_KEYS = ("encoding", "decimal", "sheet", "samples_sheet", "layout", "fractional", "transcripts")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Unwinding removes the unfinished output of a run that a job scheduler ends.
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     try:
-        print(options.command(options), flush=True)
+        with _on_signals(_stop_at_once):
+            print(options.command(options), flush=True)
     except PbframeError as error:
         print(f"pbframe: error: {error}", file=sys.stderr)
         return USER_ERROR
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return _SIGNALLED + signal.SIGINT
     except BrokenPipeError:
         # Python would report the closed pipe again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return CLOSED_PIPE
-    finally:
-        signal.signal(signal.SIGTERM, previous)
     return 0
+
+
+@contextmanager
+def _on_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+def _stop_at_once(number: int, _: object) -> None:
+    """An exception would be lost inside the compiler, or wait for threads. Nothing is written yet."""
+    if on_terminal():
+        os.write(2, b"\x1b[?25h\n")  # a progress bar hides the cursor
+    os._exit(_SIGNALLED + number)
+
+
+def _unwind(number: int, _: object) -> None:
+    """So that unfinished output is removed."""
+    sys.exit(_SIGNALLED + number)
 
 
 def _run(options: argparse.Namespace) -> str:
     from pbframe.specfile.run import run_to_folder
 
     folder = options.out or Path(f"{options.spec.stem}_results")
-    fit = run_to_folder(options.spec, folder, options.format, options.scheduler)
+    fit = run_to_folder(options.spec, folder, options.format, options.scheduler, lambda: _on_signals(_unwind))
     return f"{fit!r}\n\nWrote results.{options.format}, the other tables and report.html to {folder}"
 
 
@@ -87,6 +108,9 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--samples-sheet", metavar="NAME", help="a workbook's sheet of samples")
     init.add_argument(
         "--layout", metavar="NAME", help="genes_in_rows, samples_in_rows or long, for sample-level counts"
+    )
+    init.add_argument(
+        "--transcripts", metavar="FILE", type=Path, help="the gene of each transcript, for salmon and others"
     )
     init.add_argument("--fractional", action="store_const", const=True, help="accept estimated counts")
     return parser

@@ -5,15 +5,21 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import TypeVar
+from weakref import WeakSet
+
+from pbframe.errors import PbframeError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 QUIET_SECONDS = 1.0
 REMOTE_TASKS_IN_FLIGHT = 64
+RESTART_SECONDS = 20  # ample for Dask to restart a worker
+
+_staffed: WeakSet[Executor] = WeakSet()  # the Dask executors that have had workers
 
 
 def thread_count() -> int:
@@ -37,16 +43,46 @@ def ordered_map(
 
 def _submit(task: Callable[[Item], Result], items: Iterable[Item], executor: Executor, most: int) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
+    _lost_its_workers(executor)  # notes that it has some
     try:
         for item in items:
             pending.append(executor.submit(task, item))
             if len(pending) >= most:
-                yield pending.popleft().result()
+                yield _result(pending.popleft(), executor)
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft(), executor)
     finally:
         for future in pending:
             future.cancel()
+
+
+def expect_workers(executor: Executor) -> None:
+    """From now on, a Dask executor without workers has lost them."""
+    _staffed.add(executor)
+
+
+def _result(future: Future[Result], executor: Executor) -> Result:
+    """Dask would wait for a new worker for ever."""
+    seconds_without = 0
+    while hasattr(executor, "_client") and not wait([future], timeout=1).done:
+        seconds_without = seconds_without + 1 if _lost_its_workers(executor) else 0
+        if seconds_without > RESTART_SECONDS:
+            raise PbframeError(
+                f"The Dask cluster lost its last worker, and none came back in {RESTART_SECONDS} seconds. "
+                "See the workers' logs: they may lack memory, or their jobs may have ended."
+            )
+    return future.result()
+
+
+def _lost_its_workers(executor: Executor) -> bool:
+    """A cluster that has had none yet, or that adapts, may still be waiting in a queue."""
+    client = getattr(executor, "_client", None)
+    if client is None or getattr(client.cluster, "_adaptive", None):
+        return False
+    if client.nthreads():
+        expect_workers(executor)
+        return False
+    return executor in _staffed
 
 
 def on_terminal() -> bool:

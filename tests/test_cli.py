@@ -143,3 +143,17 @@ def test_init_takes_the_options_that_a_refusal_asks_for(capsys):
     Path("spec.toml").write_text(capsys.readouterr().out, encoding="utf-8")
     assert main(["check", "spec.toml"]) == 0
     assert main(["init", str(SPECS.parent / "examples/data/pbmc.h5ad"), "--layout", "long"]) == 2
+
+
+def test_a_finished_fit_is_never_lost(monkeypatch, capsys, tmp_path):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("pbframe.report.contents.report_text", fail)
+    assert main(["run", GROUPS]) == 2
+    assert "report.html is missing" in capsys.readouterr().err
+    results = pl.read_parquet("groups_results/results.parquet")
+    monkeypatch.setitem(formats.WRITERS, "csv", fail)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert main(["run", GROUPS, "--format", "csv"]) == 2
+    assert pl.read_parquet(capsys.readouterr().err.rpartition("kept in ")[2].strip().rstrip(".")).equals(results)

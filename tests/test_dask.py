@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from concurrent.futures import CancelledError, Executor
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import pbframe as pb
+from pbframe import tasks
 from pbframe.cli import main
 from pbframe.specfile.cluster import dask_executor
 
@@ -80,3 +82,21 @@ def test_a_worker_that_ends_in_the_middle_of_a_task(client, tmp_path):
     assert later
     assert ended not in later
     assert_as_local(fit.results, spec)
+
+
+def test_the_death_of_the_last_worker_ends_the_wait(monkeypatch):
+    monkeypatch.setattr(tasks, "RESTART_SECONDS", 1)
+    options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}, "processes": False}
+    with (
+        distributed.LocalCluster(
+            n_workers=1, threads_per_worker=1, host="127.0.0.1", protocol="tcp", **options
+        ) as cluster,
+        distributed.Client(cluster.scheduler_address, set_as_default=False) as client,
+    ):
+        executor = client.get_executor(pure=False)
+        assert list(tasks.ordered_map(abs, [-1], executor)) == [1]
+        cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.05)
+        with pytest.raises(pb.PbframeError, match="lost its last worker"):
+            list(tasks.ordered_map(abs, [-2], executor))

@@ -19,8 +19,22 @@ from pbframe.design.study import Study
 from pbframe.design.variables import SampleTable
 from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.errors import PbframeError, counted, listing
-from pbframe.fitting.columns import RESERVED, SAMPLE_COLUMNS, Status, beside, keyed, notice_table, plain, stacked
+from pbframe.fitting.columns import (
+    MOST_ROWS,
+    RESERVED,
+    SAMPLE_COLUMNS,
+    Status,
+    beside,
+    keyed,
+    notice_table,
+    plain,
+    stacked,
+)
+from pbframe.io.counts import require_room
 from pbframe.io.forks import require_own_process
+from pbframe.questions.prediction import coefficients_fault
+
+MANY_ROWS, BYTES_PER_ROW = 2**26, 140
 
 
 def as_pseudobulk(data: Any, samples: Any, reading: Mapping[str, Any]) -> Pseudobulk:
@@ -43,13 +57,34 @@ def study_of(settings: Settings, bulk: Pseudobulk) -> Study:
             "Copy it to another name with with_columns, and use that as the key."
         )
     table = SampleTable(bulk.samples, bulk.sample_keys, bulk.stratum_keys, bulk.varying, bulk.small_profiles)
-    return Study.of(settings, table)
+    require_room(bulk.samples.height, bulk.genes.height)
+    study = Study.of(settings, table)
+    if (rows := _result_rows(study, bulk)) > MOST_ROWS:
+        raise PbframeError(
+            f"The results would have {rows:,} rows, one for each stratum, contrast and gene, and the limit is "
+            f"{MOST_ROWS:,}. Take fewer genes with filter_genes, or fewer contrasts at a time."
+        )
+    return study
+
+
+def _result_rows(study: Study, bulk: Pseudobulk) -> int:
+    return len(study.strata) * len(study.hypotheses) * bulk.genes.height
+
+
+def _size_notices(study: Study, bulk: Pseudobulk) -> Iterator[str]:
+    if (rows := _result_rows(study, bulk)) > MANY_ROWS:
+        yield f"The results have {rows:,} rows, and take about {rows * BYTES_PER_ROW / 2**30:,.0f} GiB of memory."
+    if fault := coefficients_fault(study, bulk.genes.height):
+        yield f"No table of coefficients is written. {fault}"
 
 
 def design_notices(study: Study, bulk: Pseudobulk) -> list[Notice]:
     clashes = [name for name in SAMPLE_COLUMNS if name in study.table.frame.columns and name != study.settings.offset]
     renamed = [f"In fit.samples, {name} is pbframe's own. Your column is {name}_original." for name in clashes]
-    return [*(Notice("data", message, {}) for message in (*bulk.notices, *renamed)), *study.notices]
+    return [
+        *(Notice("data", message, {}) for message in (*bulk.notices, *renamed, *_size_notices(study, bulk))),
+        *study.notices,
+    ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

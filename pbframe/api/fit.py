@@ -81,6 +81,8 @@ class Fit(Generic[Spec]):
     @cached_table
     def coefficients(self) -> pl.DataFrame:
         """Each tested gene's coefficients on the natural log scale; null where one is not estimable."""
+        if fault := prediction.coefficients_fault(self._study, self._bulk.genes.height):
+            raise PbframeError(f"There is no table of coefficients. {fault}")
         return stacked(map(prediction.coefficients, self._strata))
 
     @cached_property

@@ -1,9 +1,8 @@
 """The plan that sums cells into profiles: an ordered map of pure tasks, each over some blocks of one source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -11,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from pbframe.data.sums import Summable, Sums
-from pbframe.errors import PbframeError
 from pbframe.io.blocks import Block, NotACount, Source, Window
+from pbframe.io.changes import require_unchanged, unchanged
 from pbframe.io.counts import LARGEST_COUNT, not_a_count, require_room
-from pbframe.io.files import reading, stamp
+from pbframe.io.files import reading
 from pbframe.io.keys import renumber
+from pbframe.io.normalised import refuse_normalised
 from pbframe.tasks import ordered_map
 
 # A task's sums must be cleared, returned and added, so it reads several times as many values as it returns.
@@ -23,6 +23,7 @@ from pbframe.tasks import ordered_map
 FEWEST_VALUES = 2**22
 VALUES_PER_SUM = 6
 LARGEST_WINDOW = 2**25
+PROBED_CELLS = 50
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,15 @@ def _tasks_of(number: int, source: Source, codes: np.ndarray, fractional: bool) 
         yield task
 
 
+def _first_cells(number: int, source: Source) -> np.ndarray:
+    """Their values as they are stored, since a sum hides how a cell was scaled."""
+    cells = np.arange(source.cells.height, dtype=np.int32)
+    values = np.zeros((min(len(cells), PROBED_CELLS), source.genes.height))
+    for found in map(run_task, _tasks_of(number, source, np.where(cells < PROBED_CELLS, cells, -1), fractional=True)):
+        values[found.profiles, found.genes.start : found.genes.stop] += found.sums
+    return values
+
+
 @dataclass
 class _Once:
     """The sums, once they are known. Threads that ask at the same time wait for the first."""
@@ -105,7 +115,6 @@ class Aggregation:
     profiles: int
     genes: pl.DataFrame
     fractional: bool
-    stamps: Mapping[Path, tuple[int, int]]
     _once: _Once = field(default_factory=_Once, init=False)
 
     def keep_profiles(self, keep: np.ndarray) -> Summable:
@@ -126,16 +135,18 @@ class Aggregation:
 
     def _add_up(self, executor: Executor | None) -> np.ndarray:
         require_room(self.profiles, self.genes.height)
-        for path, scanned in self.stamps.items():
-            if stamp(path) != scanned:
-                raise PbframeError(f"{path} has changed since its cells were listed. Scan it again.")
+        stamps = {path: stamp for source in self.sources for path, stamp in source.stamps.items()}
+        require_unchanged(stamps)
         total = np.zeros((self.profiles, self.genes.height), np.float64 if self.fractional else np.int64)
-        try:
-            for subtotal in ordered_map(run_task, self._tasks(), executor, "Summing cells"):
-                self._add_subtotal(total, subtotal)
-        except NotACount as fault:
-            value, source = fault.args[0], self.sources[fault.args[1]]
-            raise not_a_count(value, source.label, source.remedy()) from None
+        with unchanged(stamps):
+            try:
+                for number, source in enumerate(self.sources if self.fractional else ()):
+                    refuse_normalised(_first_cells(number, source), source.label, source.remedy)
+                for subtotal in ordered_map(run_task, self._tasks(), executor, "Summing cells"):
+                    self._add_subtotal(total, subtotal)
+            except NotACount as fault:
+                value, source = fault.args[0], self.sources[fault.args[1]]
+                raise not_a_count(value, source.label, source.remedy()) from None
         return total
 
     def _tasks(self) -> Iterator[Task]:

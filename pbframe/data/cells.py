@@ -17,7 +17,8 @@ from pbframe.data.verbs import add_columns, keep_mask
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.audit import AuditTrail
 from pbframe.io.blocks import Source
-from pbframe.io.files import named_sources, stamp
+from pbframe.io.features import genes_among
+from pbframe.io.files import named_sources
 from pbframe.io.forks import require_own_process
 from pbframe.io.gene_names import named_by, share_genes
 from pbframe.io.keys import Keys, key_names
@@ -132,8 +133,8 @@ def scan_cells(
     """List the cells and genes of cell-level counts, and leave the counts where they are.
 
     Args:
-        counts: A path (h5ad, zarr, 10x folder or h5, parquet, CSV), an AnnData or a frame; or a list or a
-            `{name: source}` dict of them, whose cells then have a `source` and a `barcode`.
+        counts: A path (h5ad, h5mu, zarr, loom, a pipeline's folder, 10x h5, a table), an AnnData or a frame; or a
+            list or a `{name: source}` dict of them, whose cells then have a `source` and a `barcode`.
         cells: A frame or a path with metadata, joined by barcode.
         layer: The layer that holds the counts. `"raw"` is `raw.X`.
         gene_names: The annotation column that names the genes.
@@ -164,7 +165,8 @@ def scan_cells(
         sources = {name: with_uncounted_cells(source, name, lookup, pairs) for name, source in sources.items()}
         table, stacked = _cell_table(sources, several)
     plan, trail = _aggregation(sources, gene_names, fractional)
-    scanned = Cells(table, np.arange(table.height), plan, trail.noting([*notices, *stacked]), tuple(plan.stamps))
+    paths = tuple(dict.fromkeys(path for source in sources.values() for path in source.paths))
+    scanned = Cells(table, np.arange(table.height), plan, trail.noting([*notices, *stacked]), paths)
     return scanned._join(lookup, pairs) if lookup else scanned
 
 
@@ -182,17 +184,16 @@ def _cell_table(sources: Mapping[str, Source], several: bool) -> tuple[pl.DataFr
 def _aggregation(
     sources: Mapping[str, Source], gene_names: str | None, fractional: bool
 ) -> tuple[Aggregation, AuditTrail]:
-    tables, notices = {}, []
+    tables, are_genes, notices = {}, {}, []
     for name, source in sources.items():
-        genes = source.genes if source.features is None else source.genes.filter(source.features)
-        tables[name], renamed = named_by(genes, gene_names, source.label)
-        notices += [*source.notices, *renamed]
+        are_genes[name], left_out = genes_among(source.genes)
+        tables[name], renamed = named_by(source.genes.filter(are_genes[name]), gene_names, source.label)
+        notices += [*source.notices, *left_out, *renamed]
     shared = share_genes(tables, frozenset(name for name, source in sources.items() if source.open_ended))
     places = []
-    for source, found in zip(sources.values(), shared.places, strict=True):
-        places.append(np.full(source.genes.height, -1, np.int32))
-        places[-1][slice(None) if source.features is None else source.features] = found
+    for is_gene, found in zip(are_genes.values(), shared.places, strict=True):
+        places.append(np.full(len(is_gene), -1, np.int32))
+        places[-1][is_gene] = found
     unassigned = [np.full(source.cells.height, -1, np.int32) for source in sources.values()]
-    stamps = {path: stamp(path) for source in sources.values() for path in source.paths}
-    plan = Aggregation(list(sources.values()), unassigned, places, 0, shared.genes, fractional, stamps)
+    plan = Aggregation(list(sources.values()), unassigned, places, 0, shared.genes, fractional)
     return plan, shared.trail.noting(notices)

@@ -96,13 +96,11 @@ def _summarise(
     if not agg:
         return [], []
     profile = free_name("profile", [*cells.columns, *agg])
-    # Sums of narrower types would wrap or round.
-    wide = cells.lazy().with_columns(pl.col(pl.Int32, pl.UInt32).cast(pl.Int64), pl.col(pl.Float32).cast(pl.Float64))
-    members = wide.with_columns(pl.Series(profile, codes)).filter(pl.col(profile) >= 0)
+    members = cells.lazy().with_columns(pl.Series(profile, codes)).filter(pl.col(profile) >= 0)
     with explained("agg", cells, CELL_TABLE, agg.values()):
         notices = check_levels(cells, agg.values(), CELL_TABLE)
         summaries = members.group_by(profile).agg(**agg).sort(profile).drop(profile).collect(engine="in-memory")
     for column in summaries:
         if column.dtype == pl.List:
             raise PbframeError(f"agg {column.name!r} gives a value for each cell. End it with .mean() or the like.")
-    return [tidy(column.cast(pl.Int64) if column.dtype == pl.UInt32 else column) for column in summaries], notices
+    return [tidy(column) for column in summaries], notices

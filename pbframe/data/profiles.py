@@ -18,3 +18,9 @@ class Profiles:
     @property
     def keys(self) -> list[str]:
         return [*self.sample_keys, *self.stratum_keys]
+
+    @property
+    def names(self) -> list[str]:
+        """One for each profile, from its keys."""
+        names = ["_".join(map(str, row)) for row in self.table[self.keys].iter_rows()]
+        return names if len(set(names)) == len(names) else [f"{name}_{row}" for row, name in enumerate(names)]

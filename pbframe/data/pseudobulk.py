@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from pbframe.data.display import Page, preview
+from pbframe.data.export import as_anndata, exporter
 from pbframe.data.profiles import Profiles
 from pbframe.data.sums import Summable, Sums
 from pbframe.data.verbs import add_columns, keep_mask
@@ -131,8 +131,17 @@ class Pseudobulk:
         return replace(self, _counts=self.sums(executor))
 
     def write(self, path: PathLike, executor: Executor | None = None) -> None:
-        """Store everything in one parquet file, which `read_pseudobulk` opens."""
+        """Write the format that the name says. `read_pseudobulk` opens each.
+
+        Parquet holds everything. h5ad and zarr hold what `to_anndata` gives. CSV, TSV, xlsx and Feather have a row for
+        each gene, and the sample table goes beside them: `counts.csv` gets `counts.samples.csv`.
+        """
+        path = Path(path).expanduser()
+        export = exporter(path)
         sums = self.sums(executor)
+        if export:
+            export(self._profiles, sums, path)
+            return
         stored = Stored(
             samples=self.samples,
             genes=self.genes,
@@ -143,20 +152,11 @@ class Pseudobulk:
             varying=dict(self.varying),
             trail=self._trail,
         )
-        write_stored(stored, Path(path).expanduser())
+        write_stored(stored, path)
 
     def to_anndata(self, executor: Executor | None = None) -> Any:
         """An AnnData with a row for each profile."""
-        try:
-            import anndata
-        except ImportError as error:
-            raise PbframeError("to_anndata needs the anndata package: pip install 'pbframe[anndata]'.") from error
-        sums = self.sums(executor)
-        names = ["_".join(map(str, row)) for row in self._profiles.table[self._profiles.keys].iter_rows()]
-        obs, var = self.samples.to_pandas(), sums.genes.to_pandas().set_index("gene")
-        obs.index = names if len(set(names)) == len(names) else [f"{name}_{row}" for row, name in enumerate(names)]
-        layers = {} if sums.gene_offsets is None else {"gene_offsets": np.array(sums.gene_offsets)}
-        return anndata.AnnData(np.array(sums.counts), obs=obs, var=var, layers=layers)
+        return as_anndata(self._profiles, self.sums(executor))
 
     def _with_table(self, table: pl.DataFrame, notices: Any) -> "Pseudobulk":
         varying = {name: examples for name, examples in self.varying.items() if name not in table.columns}

@@ -12,14 +12,22 @@ from pbframe.data.profiles import Profiles
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.sums import Sums
 from pbframe.errors import PbframeError, counted, listing
-from pbframe.io.files import existing, is_path, named_sources
+from pbframe.io.changes import stamps_of, unchanged
+from pbframe.io.features import genes_among
+from pbframe.io.files import existing, is_path, named_sources, reading
 from pbframe.io.forks import require_own_process
 from pbframe.io.keys import Keys, carry, group, key_columns, key_names, labels, renumber
+from pbframe.io.matrices.annotated import is_anndata
+from pbframe.io.normalised import refuse_normalised
+from pbframe.io.pipelines.folders import sample_files
+from pbframe.io.pipelines.sample_files import from_files, is_one_sample
+from pbframe.io.sources import counts_file, is_container
 from pbframe.io.stored import is_stored, read_stored
+from pbframe.io.summed_anndata import from_anndata, stored_keys
 from pbframe.io.tables.gene_offsets import read_gene_offsets
 from pbframe.io.tables.joins import read_lookup
-from pbframe.io.tables.libraries import Libraries, SampleRequest, from_files, from_table
-from pbframe.io.tables.opening import TableOptions, open_table
+from pbframe.io.tables.libraries import Libraries, SampleRequest, from_table
+from pbframe.io.tables.opening import TableOptions, is_parquet, open_table
 
 
 def read_pseudobulk(
@@ -29,7 +37,9 @@ def read_pseudobulk(
     sample: Keys = None,
     by: Keys = None,
     fractional: bool = False,
+    transcripts: Any = None,
     gene_offsets: Any = None,
+    layer: str | None = None,
     layout: str | None = None,
     gene: str | None = None,
     count: str | None = None,
@@ -42,17 +52,20 @@ def read_pseudobulk(
     """Read sample-level counts, and match them by name to a sample table.
 
     Args:
-        counts: A frame or a path; a list or `{name: path}` dict of files; or what `Pseudobulk.write` stored.
+        counts: A frame or a path; a folder, list or `{name: path}` dict of files; an AnnData of sums; or what
+            `Pseudobulk.write` stored.
         samples: A frame or a path, one of whose columns holds the names that the counts use.
         sample: The column or columns that identify a sample; by default the sample table's first. Columns of counts
             that share these keys and those of `by` are summed.
         by: The column or columns that identify a stratum.
         fractional: Accept estimated counts, which need not be whole numbers.
+        transcripts: For salmon, kallisto and RSEM, a frame or a path with each transcript and its gene.
         gene_offsets: A frame or a path with a row for each gene and a column for each sample: natural logs that are
             added to the samples' own offsets.
+        layer: The layer of an AnnData that holds the sums.
         layout: `"genes_in_rows"`, `"samples_in_rows"` or `"long"`, where the table does not show which.
         gene: The column that names the genes.
-        count: The column of counts in a long table, or in each file of a list.
+        count: The column of counts in a long table, or in each file of a list. For STAR, the strand.
         metadata: With samples in rows, the numeric columns that are not genes.
         encoding: That of text files, if not UTF-8.
         decimal: `"."` or `","`, where a text file does not show which.
@@ -61,12 +74,23 @@ def read_pseudobulk(
     """
     require_own_process()
     sample_keys, stratum_keys = key_names(sample, "sample"), key_names(by, "by")
-    if is_path(counts) and is_stored(existing(counts)):
+    counts = existing(counts) if is_path(counts) else counts
+    if isinstance(counts, Path) and is_stored(counts):
         if samples is not None:
             raise PbframeError(f"{counts} holds its own sample table. Add columns to it with join.")
-        if gene_offsets is not None:
-            raise PbframeError(f"{counts} is a stored pseudobulk. Give gene_offsets when the counts are first read.")
-        return _reopen(existing(counts), sample_keys, None if by is None else stratum_keys)
+        if gene_offsets is not None or transcripts is not None:
+            raise PbframeError(
+                f"{counts} is a stored pseudobulk. Give gene_offsets and transcripts when counts are first read."
+            )
+        with unchanged(stamps_of([counts])):
+            return _reopen(counts, sample_keys, None if by is None else stratum_keys)
+    is_annotated = is_anndata(counts) or (isinstance(counts, Path) and is_container(counts))
+    if is_annotated and sample is None and samples is None:
+        sample_keys, noted = stored_keys(counts)
+        stratum_keys = noted if by is None else stratum_keys
+    unused, value = ("transcripts", transcripts) if is_annotated else ("layer", layer)
+    if value is not None:
+        raise PbframeError(f"{unused} has no effect on these counts. Leave it out.")
     options, lookup = TableOptions(encoding, decimal, sheet), None
     if samples is not None:
         samples_options = replace(options, sheet=samples_sheet, sheet_keyword="samples_sheet")
@@ -74,17 +98,59 @@ def read_pseudobulk(
     request = SampleRequest(
         lookup, sample_keys, stratum_keys, fractional, layout, gene, count, key_names(metadata, "metadata")
     )
+    files, notices = _sample_files(counts)
+    paths = [existing(path) for path in (*(files.values() or [counts]), transcripts, gene_offsets) if is_path(path)]
+    with unchanged(stamps_of(paths)):
+        if is_annotated:
+            libraries = from_anndata(counts, layer, request)
+        else:
+            libraries = _from_tables(counts, files, request, options, transcripts)
+        if gene_offsets is not None:
+            offsets = read_gene_offsets(gene_offsets, libraries, gene, replace(options, sheet=None))
+            own = 0 if libraries.gene_offsets is None else libraries.gene_offsets
+            libraries = replace(libraries, gene_offsets=offsets + own)
+    libraries = _genes_only(replace(libraries, trail=libraries.trail.noting(notices)))
+    if fractional:
+        refuse_normalised(libraries.counts, paths[0].name if paths else "the table of counts")
+    sources = tuple(dict.fromkeys([*paths, *(lookup.paths if lookup else ())]))
+    return _sum_by_keys(libraries, sample_keys or libraries.names, stratum_keys, sources)
+
+
+def _sample_files(counts: Any) -> tuple[dict[str, Any], list[str]]:
+    """The files of a list or a folder by name, and notices. There are none where the counts are one table."""
     if isinstance(counts, list | tuple | Mapping):
-        named, notices = named_sources(counts)
-        libraries, paths = from_files(named, request, options), list(named.values())
-        libraries = replace(libraries, trail=libraries.trail.noting(notices))
-    else:
-        libraries, paths = from_table(open_table(counts, "the counts table", options), request), [counts]
-    if gene_offsets is not None:
-        offsets = read_gene_offsets(gene_offsets, libraries, gene, replace(options, sheet=None))
-        libraries, paths = replace(libraries, gene_offsets=offsets), [*paths, gene_offsets]
-    sources = (*(existing(path) for path in paths if is_path(path)), *(lookup.paths if lookup else ()))
-    return _sum_by_keys(libraries, sample_keys or libraries.names, stratum_keys, tuple(dict.fromkeys(sources)))
+        return named_sources(counts)
+    if not (isinstance(counts, Path) and counts.is_dir()) or is_container(counts) or is_parquet(counts):
+        return {}, []
+    if counts_file(counts) != counts:
+        raise PbframeError(f"{counts} holds cell-level data, and cells do not replicate. Open it with scan_cells.")
+    with reading(counts):
+        files, notices = sample_files(counts)
+    if not files:
+        raise PbframeError(
+            f"{counts} is a folder with no parquet files, and none of salmon, kallisto, RSEM, STAR, htseq-count or "
+            "featureCounts. Give a file, or a list of files."
+        )
+    return named_sources(files)[0], notices
+
+
+def _from_tables(
+    counts: Any, files: Mapping[str, Any], request: SampleRequest, options: TableOptions, transcripts: Any
+) -> Libraries:
+    if not files:
+        table = open_table(counts, "the counts table", options)
+        if transcripts is None and not is_one_sample(table):
+            return from_table(table, request)
+        files = named_sources([counts])[0] if is_path(counts) else {"sample": counts}
+    return from_files(files, request, options, transcripts)
+
+
+def _genes_only(libraries: Libraries) -> Libraries:
+    keep, notices = genes_among(libraries.genes)
+    if keep.all():
+        return libraries
+    sums = Sums(libraries.genes, libraries.counts, libraries.gene_offsets).keep_genes(keep)
+    return replace(libraries, **vars(sums), trail=libraries.trail.noting(notices))
 
 
 def _reopen(path: Path, sample: tuple[str, ...], by: tuple[str, ...] | None) -> Pseudobulk:

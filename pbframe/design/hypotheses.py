@@ -10,6 +10,7 @@ import numpy as np
 from pbframe.design.language.contrasts import AnyOf, Coef, Cond, Contrast, JointTest, Versus, WholeTerm, levels_of
 from pbframe.design.language.formula import variables_of
 from pbframe.design.model_matrix.coding import AbsentLevelError, spelling
+from pbframe.design.model_matrix.coefficients import weighted_columns
 from pbframe.design.model_matrix.matrix import ModelMatrix
 from pbframe.design.model_matrix.patterns import LeftOutError, Pattern, PatternEncoder, WeightedPatterns
 from pbframe.design.model_matrix.term_columns import column_weights, find_term, term_weights
@@ -85,7 +86,7 @@ class ContrastResolver:
             return Hypothesis(label, raw, True, variables, [pattern for part in parts for pattern in part.patterns])
         if isinstance(contrast, WholeTerm):
             term = find_term(self._matrix.formula, contrast.name)
-            raw = self._matrix.weighted_columns(term_weights(self._matrix, term))
+            raw = weighted_columns(self._matrix, term_weights(self._matrix, term))
             return Hypothesis(label, raw, True, frozenset(variables_of(term)))
         return self._single(contrast, label)
 
@@ -95,7 +96,7 @@ class ContrastResolver:
         groups = [pattern for _, pattern in self._without_idle_settings(patterns)]
         variables = {name for pattern in groups for name in pattern}
         if columns is not None:
-            raw = Combinations.stack([raw, self._matrix.weighted_columns(columns[None])]).total()
+            raw = Combinations.stack([raw, weighted_columns(self._matrix, columns[None])]).total()
             variables.update(*(variables_of(self._matrix.column_terms[place]) for place in np.flatnonzero(columns)))
         if not (raw.weights.any() or raw.dense.any()):
             raise PbframeError(

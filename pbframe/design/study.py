@@ -12,6 +12,7 @@ from pbframe.design.balance import Notice, stratum_notices
 from pbframe.design.hypotheses import ContrastResolver, Hypothesis
 from pbframe.design.language.contrasts import Contrast
 from pbframe.design.model_matrix.basis import codes_of, is_nested
+from pbframe.design.model_matrix.coding import Categorical
 from pbframe.design.model_matrix.matrix import ModelMatrix
 from pbframe.design.names import is_donor_id, names_donors
 from pbframe.design.offsets import LIBRARY_SIZE, OffsetExpression
@@ -53,6 +54,11 @@ class Study:
         ids = [units.name, *filter(is_donor_id, formula.variables)]
         matrix = ModelMatrix(formula, table, ids)
         notices = check_bare_columns(formula, matrix.values, units.codes, ids)
+        notices += [
+            coder.order_fault()
+            for coder in matrix.coders.values()
+            if isinstance(coder, Categorical) and coder.lacks_order
+        ]
         no_columns = np.empty((matrix.size, 0))
         strata = [
             Stratum(matrix, key, rows, units, no_columns, settings.min_units, settings.needs_residuals)

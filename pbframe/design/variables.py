@@ -1,5 +1,6 @@
 """Take a model's variables from the sample table, refusing what would be misread."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from pbframe.io.missing import MISSING, is_missing
 from pbframe.io.tables.numbers import looks_numeric
 
 FEW_VALUES = range(3, 13)
+_GENOTYPE = re.compile(r"(?i)(?:([a-z])[/|]?\1)+")  # AA, Aa, aa, A/a or AaBb, where case tells the alleles apart
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,20 @@ class SampleTable:
         return values
 
     def levels(self, name: str) -> list[Any]:
-        """The values that occur, in their declared order or else sorted."""
-        return as_array(self.frame[name].drop_nulls().unique().sort()).tolist()
+        """The values that occur, in their declared order or else sorted. Numerals sort as numbers: 1, 2, 10."""
+        levels = self.frame[name].drop_nulls().unique().sort()
+        if levels.dtype == pl.String and not (numbers := levels.cast(pl.Float64, strict=False)).has_nulls():
+            levels = levels.to_frame().sort(numbers, maintain_order=True).to_series()
+        return as_array(levels).tolist()
+
+    def has_order(self, name: str) -> bool:
+        """Whether `levels` gives a real order: a declared one, or that of rising numbers, as in day1, day2."""
+        if self.frame[name].dtype != pl.String:
+            return True
+        levels, number = pl.Series(self.levels(name)), r"(^-)?\d+(\.\d+)?"
+        numbers = levels.str.extract(f"({number})").cast(pl.Float64, strict=False)
+        alike = not numbers.has_nulls() and levels.str.replace(number, "").n_unique() == 1
+        return (alike and numbers.is_sorted()) or not levels.cast(pl.Float64, strict=False).has_nulls()
 
     def lost_levels(self, name: str) -> list[Any]:
         """The values that occur only in profiles with too few cells."""
@@ -93,7 +107,7 @@ def _refuse_near_twins(name: str, levels: set[str]) -> None:
     seen: dict[str, str] = {}
     for level in sorted(levels):
         twin = seen.setdefault(normalize("NFKC", level).strip().rstrip(".,;").casefold(), level)
-        if twin != level:
+        if twin != level and not all(map(_GENOTYPE.fullmatch, (twin, level))):
             raise PbframeError(
                 f"{name} has the levels {twin!r} and {level!r}, which differ only in case, spaces or a final stop. "
                 "Spell them alike if they are one level, or rename one."

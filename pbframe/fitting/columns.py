@@ -27,8 +27,9 @@ STATUS_CODE = {status: np.uint8(code) for code, status in enumerate(STATUSES)}
 EFFECT_COLUMNS = ("log2_fc", "fold_change", "std_error", "conf_low", "conf_high", "log2_fc_shrunk")
 TEST_COLUMNS = ("statistic", "df_num", "df_den", "p_value", "p_adj")
 RESERVED = frozenset(
-    (*EFFECT_COLUMNS, *TEST_COLUMNS, "contrast", "gene", "mean_log2_cpm", "p_adj_global", "status", "kind", "message")
+    (*EFFECT_COLUMNS, *TEST_COLUMNS, "contrast", "gene", "mean_log2_cpm", "p_adj_global", "status", "message")
 )
+MOST_ROWS = 2**31  # of one table, since polars counts them in 32 bits
 COMPONENTS = ("pc1", "pc2", "pc3")
 SAMPLE_COLUMNS = (
     "library_size",
@@ -83,6 +84,6 @@ def stacked(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def notice_table(table: SampleTable, notices: Sequence[Notice]) -> pl.DataFrame:
     keys = plain(table.frame[list(table.stratum_keys)]).schema
-    schema: dict[str, Any] = {**keys, "contrast": pl.String, "kind": pl.String, "message": pl.String}
+    schema: dict[str, Any] = {**keys, "contrast": pl.String, free_name("kind", keys): pl.String, "message": pl.String}
     rows = [(*map(notice.key.get, keys), notice.contrast, notice.kind, notice.message) for notice in notices]
     return pl.DataFrame(rows, schema, orient="row")

@@ -1,6 +1,6 @@
 """What every cell-level format yields: its metadata, and picklable blocks that add their counts to a window of sums."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError
+from pbframe.io.changes import Stamp
 
 BLOCK_VALUES = 2**20
 INDEX_FAULT = "an index is out of range, so the matrix is damaged"
@@ -106,6 +107,6 @@ class Source:
     matrix: Matrix
     paths: tuple[Path, ...] = ()
     notices: tuple[str, ...] = ()
-    features: np.ndarray | None = None  # which rows of `genes` are genes, where some are not
     open_ended: bool = False  # it lists only the genes that it counted
+    stamps: Mapping[Path, Stamp] = field(default_factory=dict)  # of its paths, from before they were read
     remedy: Callable[[], str] = field(default=str)  # what else to try when the values are not counts

@@ -31,7 +31,7 @@ def not_a_count(value: float, where: str, remedy: str = "") -> PbframeError:
         fault = f"{value:.7g}, which is too large to be a count. Give raw counts"
     else:
         fault = (
-            f"{value:.8g}, which is not a whole number. Give raw counts, not normalised or log values; "
-            "estimated counts need fractional=True"
+            f"{value:.8g}, which is not a whole number. Give raw counts: normalised and log values cannot be "
+            "fitted. Only estimated counts, as from salmon or an ambient correction, need fractional=True"
         )
     return PbframeError(f"Not counts: {where} holds {fault}. {remedy}".strip())

@@ -15,7 +15,12 @@ from pbframe.errors import PbframeError
 PathLike = str | os.PathLike[str]
 
 COMPRESSIONS = (".gz", ".bz2", ".xz")
-_CELL_RANGER_NAME = re.compile(r"^outs$|(^|_)((filtered|raw)_feature_bc_)?matrix$")
+_CLUTTER = ("._", ".DS_Store", "Thumbs.db")  # what file managers leave behind
+# What a pipeline adds to a sample's name, or calls its output whatever the sample.
+_PIPELINE_NAME = re.compile(
+    r"^(outs|count|quant|abundance|DGE_filtered)$|(^|_)((sample_)?(filtered|raw)_feature_bc_)?matrix$"
+    r"|[._]?ReadsPerGene\.out$|\.(genes|isoforms)$"
+)
 
 
 def is_path(source: object) -> bool:
@@ -78,11 +83,20 @@ def named_sources(sources: Sequence[Any] | Mapping[str, Any]) -> tuple[dict[str,
 
 def _telling_parts(path: Path) -> list[str]:
     own = path.name if path.is_dir() and path.suffix != ".zarr" else plain_name(path).stem
-    return [name for part in (own, *reversed(path.parent.parts)) if (name := _CELL_RANGER_NAME.sub("", part))]
+    return [name for part in (own, *reversed(path.parent.parts)) if (name := _PIPELINE_NAME.sub("", part))]
 
 
-def stamp(path: Path) -> tuple[int, int]:
-    """Changes when the file is written again."""
-    with reading(path):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns
+def files_below(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """The file itself, or a folder's files in order. Links are followed, and a broken one is an error."""
+    if not path.is_dir():
+        yield path
+        return
+    if (real := path.resolve()) in above:
+        raise PbframeError(f"{path} is a link to a folder above it. Remove the link.")
+    for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+        if entry.is_symlink() and not Path(entry).exists():
+            raise PbframeError(f"{entry.path} is a link to something that is not there. Restore or remove it.")
+        if entry.is_dir():
+            yield from files_below(Path(entry), above | {real})
+        elif not entry.name.startswith(_CLUTTER):
+            yield Path(entry)

@@ -54,8 +54,12 @@ def tidy(column: pl.Series) -> pl.Series:
         return column.cast(pl.String)
     if dtype in _NARROW_INTEGERS:
         return column.cast(pl.Int64)
+    if dtype == pl.UInt64:
+        return column.cast(pl.Int128 if (column >= 2**63).any() else pl.Int64)
     if dtype.is_decimal():
         return column.cast(pl.Float64)
+    if dtype.is_float() and dtype != pl.Float64:  # by its digits, so that 0.1 still equals 0.1
+        column = column.cast(pl.String).cast(pl.Float64)
     return column.fill_nan(None) if dtype.is_float() else column
 
 

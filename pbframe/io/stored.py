@@ -14,7 +14,9 @@ from pbframe.errors import PbframeError
 from pbframe.io.audit import AuditTrail
 from pbframe.io.counts import are_counts, require_room
 from pbframe.io.files import reading
+from pbframe.io.frames import tidy
 from pbframe.io.output.drafts import drafted
+from pbframe.io.signatures import format_of
 
 VERSION = 2
 _KEY = "pbframe.pseudobulk"
@@ -37,12 +39,8 @@ class Stored:
 
 
 def is_stored(path: Path) -> bool:
-    """By content, since `write` takes any file name."""
     with reading(path):
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(4) == b"PAR1" and _KEY in _metadata(path)
+        return format_of(path) == "parquet" and _KEY in _metadata(path)
 
 
 def _metadata(path: Path) -> dict[str, str]:
@@ -78,7 +76,7 @@ def read_stored(path: Path) -> Stored:
                 f"version {VERSION}. Upgrade pbframe."
             )
         scan, genes = pl.scan_parquet(path, glob=False, hive_partitioning=False), _unpack(header["genes"])
-        samples = scan.drop(_COUNTS, _GENE_OFFSETS, strict=False).collect()
+        samples = pl.DataFrame(list(map(tidy, scan.drop(_COUNTS, _GENE_OFFSETS, strict=False).collect())))
         require_room(samples.height, genes.height)
         counts = _matrix(scan, _COUNTS)
         offsets = _matrix(scan, _GENE_OFFSETS) if _GENE_OFFSETS in scan.collect_schema() else None

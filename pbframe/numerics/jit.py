@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 from numba.core import event
 
+from pbframe.numerics.kernel_cache import KernelCache
 from pbframe.tasks import on_terminal
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -31,7 +32,7 @@ def kernel(function: Function, flags: set[str] = _FLOAT_FLAGS) -> Function:
     function.__qualname__ += f"_{_SOURCES}"
     compiled = _compile(function, flags)
     with suppress(RuntimeError):  # no writable folder: compile in each process
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 

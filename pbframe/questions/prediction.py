@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pbframe.design.model_matrix.coefficients import single_columns, size_fault
 from pbframe.design.offsets import LIBRARY_SIZE
 from pbframe.design.study import Study
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError, listing, unknown
-from pbframe.fitting.columns import beside, frame_of, keyed, plain, stacked
+from pbframe.fitting.columns import MOST_ROWS, beside, frame_of, keyed, plain, stacked
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.io.tables.joins import read_lookup
 from pbframe.io.tables.opening import TableOptions
@@ -33,9 +34,19 @@ def _estimated(fit: StratumFit, raw: Combinations, estimator: Callable[[Method, 
     return Estimates(np.where(known, found.value, np.nan), variance, found.df)
 
 
+def coefficients_fault(study: Study, genes: int) -> str:
+    """Why the table of coefficients is too large to be formed, if it is."""
+    rows = len(study.strata) * len(study.matrix.column_terms) * genes
+    return (
+        f"It would have {rows:,} rows, over the limit of {MOST_ROWS:,}."
+        if rows > MOST_ROWS
+        else size_fault(study.matrix)
+    )
+
+
 def coefficients(fit: StratumFit) -> pl.DataFrame:
     names = fit.stratum.matrix.names
-    raw = fit.stratum.matrix.weighted_columns(np.eye(len(names)))
+    raw = single_columns(fit.stratum.matrix, np.arange(len(names)))
     found = _estimated(fit, raw, lambda method, weights: method.estimates(weights, None))
     gene, column = np.divmod(np.arange(found.value.size, dtype=np.uint32), len(names))
     columns = {

@@ -32,10 +32,14 @@ def write_report(fit: FitTables, path: PathLike) -> Path:
     target = Path(path).expanduser()
     if target.is_dir():
         raise PbframeError(f"{target} is a folder. Name the report's file, such as {target / 'report.html'}.")
-    html = render(_report(fit), vega_script())
+    html = report_text(fit)
     with drafted(target) as draft:
         draft.write_text(html, encoding="utf-8")
     return target
+
+
+def report_text(fit: FitTables) -> str:
+    return render(_report(fit), vega_script())
 
 
 def _report(fit: FitTables) -> Report:

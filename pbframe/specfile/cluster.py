@@ -7,6 +7,7 @@ from typing import Any
 
 from pbframe.errors import PbframeError
 from pbframe.io.files import first_line
+from pbframe.tasks import expect_workers
 
 CONNECT_SECONDS, FIRST_WORKER_SECONDS = 4, 60
 
@@ -28,7 +29,9 @@ def dask_executor(address: str) -> Iterator[Executor]:
             ) from error
         try:
             # Without pure=False, Dask hashes every block of counts to name its task.
-            yield client.get_executor(pure=False)
+            executor = client.get_executor(pure=False)
+            expect_workers(executor)
+            yield executor
         except (
             distributed.KilledWorker,
             CancelledError,

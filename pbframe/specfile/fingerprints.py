@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pbframe.io.files import reading
+from pbframe.io.files import files_below, reading
 
 PIECES, PIECE_BYTES = 64, 2**18
 
 
 def fingerprint(path: Path) -> dict[str, Any]:
     with reading(path):
-        files = sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+        files = sorted(files_below(path))
         statuses = [file.stat() for file in files]
         size = sum(status.st_size for status in statuses)
         modified = datetime.fromtimestamp(max((status.st_mtime for status in statuses), default=0), UTC)

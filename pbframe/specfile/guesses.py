@@ -8,7 +8,7 @@ import polars as pl
 
 from pbframe.design.language.contrasts import versus
 from pbframe.design.language.formula import quoted
-from pbframe.design.names import is_donor_like, words
+from pbframe.design.names import ID_WORDS, is_donor_like, names_donors, words
 
 MOST_CONDITIONS = 3
 FEW_LEVELS = 12
@@ -18,11 +18,17 @@ _SAMPLES = ["sample", "specimen", "library", "ident", "replicate", "source"]
 _CELL_TYPES = ["celltype", "cell type", "cell class", "subclass", "annotation", "cluster", "clusters", "leiden"]
 _CONDITIONS = [
     *("condition", "treatment", "stim", "stimulation", "diagnosis", "disease", "genotype", "perturbation"),
+    *("infection", "infected", "virus", "vaccine", "drug", "treated", "exposure", "diet", "severity", "response"),
     *("target", "group", "strain", "status", "timepoint"),
 ]
+_COVARIATES = [
+    *("sex", "gender", "ethnicity", "ancestry", "race", "age", "stage", "batch", "lane", "pool", "run", "site"),
+    *("assay", "chemistry", "suspension", "organism", "strandedness", "primary"),
+]
+_ONTOLOGY_ID = r"^[A-Za-z]+:\d{5,}$"
 _CONTROL = re.compile(
     r"(?i)(^|[^a-z])(control|ctrl|ctl|untreated|unstim\w*|vehicle|dmso|mock|healthy|normal|wt|wild.?type|baseline"
-    r"|non.?targeting|ntc|false)($|[^a-z])"
+    r"|non.?targeting|ntc|false|uninfected|naive|sham|placebo|pbs|negative|no|none)($|[^a-z])"
 )
 
 
@@ -39,6 +45,7 @@ class Guess:
 
 def guesses(table: pl.DataFrame, sample: list[str], by: list[str], of_cells: bool) -> Iterator[Guess]:
     """The likeliest first. `sample` and `by` are the keys that the data already has, if any."""
+    table = table.drop(column.name for column in table if column.name not in (*sample, *by) and _is_code(column))
     varied = [column.name for column in table if not column.dtype.is_nested() and column.n_unique() > 1]
     labels = [name for name in varied if not table[name].dtype.is_float()]
     donor = next(filter(is_donor_like, labels), None)
@@ -47,7 +54,8 @@ def guesses(table: pl.DataFrame, sample: list[str], by: list[str], of_cells: boo
     replicate = donor or next(iter(_named_like(labels, _SAMPLES) if of_cells else sample), None)
     if replicate is None:
         return
-    candidates = [name for name in labels if name not in (replicate, *by)]
+    ids = {name for name in labels if _names_samples(table[name], of_cells)}
+    candidates = [name for name in labels if name not in (replicate, *by, *ids)]
     for condition in _conditions(table, candidates, replicate, of_cells):
         keys = [name for name in sample if name not in by] or [replicate]
         crossed = table[[replicate, condition]].unique()[replicate].unique_counts() > 1
@@ -61,6 +69,20 @@ def guesses(table: pl.DataFrame, sample: list[str], by: list[str], of_cells: boo
         elif repeats:
             term = f"{term} + (1 | {quoted(replicate)})"
         yield Guess(keys, by, f"~ {term}", contrast, None if keys == [replicate] else replicate)
+
+
+def _is_code(column: pl.Series) -> bool:
+    """CELLxGENE repeats each label as an ontology id, which does not show the control group."""
+    if "ontology" in words(column.name):
+        return True
+    return column.dtype == pl.String and bool(column.count()) and column.head(100).str.contains(_ONTOLOGY_ID).all()
+
+
+def _names_samples(column: pl.Series, of_cells: bool) -> bool:
+    is_id = set(words(column.name)) <= {*_SAMPLES, *ID_WORDS, "orig"} and bool(words(column.name))
+    return (
+        column.n_unique() == len(column) or names_donors(column.name) or (is_id and (column.n_unique() > 2 or of_cells))
+    )
 
 
 def _named_like(names: list[str], phrases: list[str]) -> list[str]:
@@ -80,6 +102,7 @@ def _conditions(table: pl.DataFrame, names: list[str], replicate: str, of_cells:
     usable = [
         name for name in dict.fromkeys([*_named_like(names, _CONDITIONS), *others]) if len(_levels(table[name])) > 1
     ]
+    usable.sort(key=set(_named_like(usable, _COVARIATES)).__contains__)
     return [name for name in usable if not table[name].dtype.is_temporal()][:MOST_CONDITIONS]
 
 

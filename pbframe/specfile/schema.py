@@ -107,7 +107,7 @@ _Contrast = _described(str | list[str] | dict[str, str | list[str]], "a contrast
 # Where a signature takes frames or expressions, a spec file takes paths or text.
 _SHAPES: dict[str, Any] = {
     "counts": _located(_described(str | list[str] | dict[str, str], "a path, or a list or table of paths")),
-    **dict.fromkeys(("cells", "samples", "table", "gene_offsets"), _File),
+    **dict.fromkeys(("cells", "samples", "table", "gene_offsets", "transcripts"), _File),
     **dict.fromkeys(("sample", "by", "metadata"), _Names),
     "on": _described(str | list[str] | dict[str, str], "a column's name, a list of names, or a table of pairs"),
     "agg": dict[str, _Sql],  # type: ignore[valid-type]

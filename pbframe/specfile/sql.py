@@ -42,7 +42,7 @@ def expression(text: str) -> pl.Expr:
     if fault := next(_faults(tokens), None):
         raise PbframeError(f"Cannot use {excerpt(text)}. {fault}")
     try:
-        parsed = pl.sql_expr("".join(map(_spelt, tokens)))
+        parsed = pl.sql_expr("".join(_spelt(tokens)))
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError, OverflowError) as error:
         raise PbframeError(
             f"Cannot read {excerpt(text)} as SQL: {first_line(error).rstrip('.')}. "
@@ -56,10 +56,16 @@ def expression(text: str) -> pl.Expr:
     return parsed
 
 
-def _spelt(token: re.Match[str]) -> str:
-    """polars reads 0.5 as a decimal, whose quotients it rounds to six places. 0.5e0 is a float."""
-    is_decimal = token.lastgroup == "number" and "." in token[0] and "e" not in token[0].lower()
-    return f"{token[0]}e0" if is_decimal else token[0]
+def _spelt(tokens: list[re.Match[str]]) -> Iterator[str]:
+    """polars reads 0.5 as a decimal, whose quotients it rounds, and lets powers of integers wrap. 0.5e0 is a float."""
+    previous = ""
+    for token in tokens:
+        yield token[0]
+        if token.lastgroup == "number" and "." in token[0] and "e" not in token[0].lower():
+            yield "e0"
+        elif token[0] == "(" and previous in ("POW", "POWER"):
+            yield "0e0 + "
+        previous = previous if token.lastgroup == "space" else token[0].upper()
 
 
 def _faults(tokens: list[re.Match[str]]) -> Iterator[str]:

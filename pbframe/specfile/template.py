@@ -51,7 +51,7 @@ def starter_spec(data: Path, metadata: Path | None = None, **options: Any) -> st
             spec = SpecFile.parse(text, Path())
             spec.design.check(spec.pseudobulk())
         except PbframeError as error:
-            failures.append((guess, f"This guess at a design does not run yet. {error}"))
+            failures.append((guess, f"This guess at a design does not run yet. {' '.join(str(error).splitlines())}"))
         else:
             return text
     advice = "Replace the names in capitals with your own."
@@ -62,16 +62,20 @@ def starter_spec(data: Path, metadata: Path | None = None, **options: Any) -> st
 
 def _open(data: Path, metadata: Path | None, options: dict[str, Any], description: SourceContents) -> Opened:
     of_cells = description.kind == "cells"
-    layers = sorted(description.count_layers, key=lambda layer: (layer != "X", "count" not in layer.lower()))
+    layers = sorted(
+        description.count_layers, key=lambda layer: (layer != description.default_layer, "count" not in layer.lower())
+    )
     reading: dict[str, Any] = {
         "counts": existing(data).as_posix(),
         "cells" if of_cells else "samples": metadata and existing(metadata).as_posix(),
-        "layer": layers[0] if layers and layers[0] != "X" else None,
+        "layer": layers[0] if layers and layers[0] != description.default_layer else None,
         **options,
     }
+    if transcripts := reading.get("transcripts"):
+        reading["transcripts"] = existing(transcripts).as_posix()
     reading = {key: value for key, value in reading.items() if value is not None}
     if of_cells:
-        if unusable := [key for key in ("layout", "samples_sheet") if key in reading]:
+        if unusable := [key for key in ("layout", "samples_sheet", "transcripts") if key in reading]:
             raise PbframeError(f"{data} holds cells, and {unusable[0]} is for sample-level counts. Leave it out.")
         cells = scan_cells(**reading)
         return Opened(reading, True, cells.metadata.collect(), cells.genes)

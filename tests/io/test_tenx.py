@@ -64,11 +64,11 @@ def test_samples_that_share_a_folder(tmp_path):
     ("matrix", "message"),
     [
         (MATRIX.removesuffix("3 2 7\n"), "3 entries, where it declares 4"),
-        (MATRIX.removesuffix(" 7\n"), "missing"),
+        (MATRIX.removesuffix(" 7\n"), "Cannot read"),
         (MATRIX.replace("3 2 7", "4 2 7"), "out of range"),
         (MATRIX.replace("3 2 7", "3 0 7"), "out of range"),
-        (MATRIX.replace("3 2 4", "2 3 4"), "Genes must be its rows"),
-        (MATRIX.replace("general", "symmetric"), "not a general coordinate matrix"),
+        (MATRIX.replace("3 2 4", "3 3 4"), "belong together"),
+        (MATRIX.replace("general", "symmetric"), "Cannot read"),
     ],
 )
 def test_a_damaged_matrix_is_refused(tmp_path, matrix, message):

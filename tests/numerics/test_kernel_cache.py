@@ -1,10 +1,14 @@
 """Compiled kernels stay current, and work wherever and however Python runs them."""
 
+import hashlib
 import multiprocessing
 import os
+import pickle
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,10 +24,10 @@ print(kernel(np.zeros((1, 1)), Dispersion(np.zeros(1), np.ones(1)))[0].item(), s
 """
 
 
-def probe(folder, **environment):
+def probe(folder, before="", **environment):
     inherited = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     done = subprocess.run(
-        [sys.executable, "-c", PROBE], cwd=folder, env=inherited | environment, capture_output=True, text=True
+        [sys.executable, "-c", before + PROBE], cwd=folder, env=inherited | environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
@@ -50,6 +54,56 @@ def test_kernels_run_with_no_writable_cache(installed):
     blocked.touch()
     nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(blocked))
     assert [probe(installed, **nowhere)[0] for _ in range(2)] == ["1.0", "1.0"]
+
+
+def test_a_damaged_or_swapped_cache_file_only_costs_a_compile(tmp_path):
+    cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    probe(tmp_path, **cache)
+    (file,) = tmp_path.rglob("*.nbc")
+    whole = file.read_bytes()
+    other = pickle.dumps(("another signature", pickle.loads(whole[32:])[1]))
+    for content in (whole[:100], whole[:-9] + bytes(9), hashlib.sha256(other).digest() + other):
+        file.write_bytes(content)
+        assert probe(tmp_path, **cache) == ["1.0", "0"]
+    assert probe(tmp_path, **cache) == ["1.0", "1"]
+
+
+def test_a_full_cache_only_costs_a_compile(tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (512, 512))"
+    assert probe(tmp_path, limit, NUMBA_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1") == ["1.0", "0"]
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_during_the_first_compile_is_quiet(tmp_path, sent, code):
+    spec = Path(__file__).parents[2] / "specs/groups.toml"
+    command, cache = [sys.executable, "-m", "pbframe", "run", spec], {"NUMBA_CACHE_DIR": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | cache, stderr=subprocess.PIPE, text=True) as run:
+        while run.poll() is None and not any(tmp_path.rglob("*.nbc")):
+            time.sleep(0.05)
+        run.send_signal(sent)
+        assert ("Traceback" in run.communicate()[1], run.returncode) == (False, code)
+
+
+FORKED = """
+import multiprocessing, polars as pl, pbframe as pb
+def work():
+    from pbframe.io import forks
+    forks.PROBE_SECONDS = 2
+    try:
+        print(pb.read_pseudobulk(pl.DataFrame({"gene": ["A", "B"], "s1": [1, 2]})).samples.height, flush=True)
+    except pb.PbframeError as error:
+        print("spawn" in str(error), flush=True)
+for _ in range(2):
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    child.start()
+    child.join(60)
+    pl.read_csv(b"a\\n1\\n2\\n").group_by("a").len()
+"""
+
+
+def test_a_fork_is_refused_only_once_the_parent_has_used_polars():
+    assert subprocess.run([sys.executable, "-c", FORKED], capture_output=True).stdout.split() == [b"1", b"True"]
 
 
 def test_concurrent_fits_agree():

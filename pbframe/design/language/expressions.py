@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,14 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         for name in ("abs", "cos", "exp", "exp2", "log", "log10", "log1p", "log2", "sin", "sqrt")
     },
 }
+_OF_TWO: dict[str, Callable[..., Any]] = {"maximum": np.maximum, "minimum": np.minimum, "power": np.power}
+_LOGICAL: dict[type, Callable[..., Any]] = {
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.Invert: np.logical_not,
+}
+_EXTRAPOLATIONS = ("raise", "clip", "na", "zero", "extend")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -40,6 +49,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.GtE: np.greater_equal,
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
+    **_LOGICAL,
 }
 _HINTS = {
     "factor": "Write C(x) for a factor.",
@@ -143,6 +153,10 @@ class Expression:
                     return [left, right]
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
                 return [operand]
+            case ast.Compare():
+                raise PbframeError(f"In {excerpt(self.text)}, put each comparison in brackets: (x > 1) & (x < 5).")
+            case ast.Call(args=[first, second], keywords=[]) if _function_name(node) in _OF_TWO:
+                return [first, second]
             case ast.Call():
                 self._arguments(node)
                 return [node.args[0]]
@@ -153,8 +167,12 @@ class Expression:
 
     def _arguments(self, call: ast.Call) -> dict[str, Any]:
         name = _function_name(call)
+        if name in _OF_TWO:
+            raise PbframeError(f"In {excerpt(self.text)}, {name} takes two values.")
         if name not in _FUNCTIONS and name not in bridge.TRANSFORM_ARGUMENTS:
-            hint = _HINTS.get(name, f"Choose from: {listing([*_FUNCTIONS, *bridge.TRANSFORM_ARGUMENTS, 'C'], 30)}.")
+            hint = _HINTS.get(
+                name, f"Choose from: {listing([*_FUNCTIONS, *_OF_TWO, *bridge.TRANSFORM_ARGUMENTS, 'C'], 30)}."
+            )
             raise PbframeError(f"{excerpt(self.text)} calls {name or 'something'}, which is not allowed. {hint}")
         allowed = bridge.TRANSFORM_ARGUMENTS.get(name, ())
         given = [
@@ -171,6 +189,8 @@ class Expression:
     def _check_argument(self, key: str, value: Any) -> None:
         if key == "constraints":
             fits, wanted = value in ("center", None), "'center'"
+        elif key == "extrapolation":
+            fits, wanted = value in _EXTRAPOLATIONS, f"one of {listing(map(repr, _EXTRAPOLATIONS))}"
         elif key == "knots":
             fits = isinstance(value, tuple) and all(isinstance(knot, int | float) for knot in value)
             fits, wanted = fits and len(value) <= MOST_SPLINE_COLUMNS, f"a list of up to {MOST_SPLINE_COLUMNS} numbers"
@@ -198,10 +218,15 @@ class Expression:
                 return _OPERATORS[type(test)](text, level).astype(float)
             case ast.BinOp(op=operator) | ast.Compare(ops=[operator]) | ast.UnaryOp(op=operator):
                 operands = [self._number(operand, values, state) for operand in self._operands(node)]
+                if type(operator) in _LOGICAL and not all(np.isin(operand, (0, 1)).all() for operand in operands):
+                    raise PbframeError(
+                        f"In {excerpt(self.text)}, &, | and ~ take what is true or false. "
+                        "Put each comparison in brackets: (x > 1) & (y < 5)."
+                    )
                 return np.asarray(_OPERATORS[type(operator)](*operands), dtype=float)
         assert isinstance(node, ast.Call)
-        if function := _FUNCTIONS.get(_function_name(node)):
-            return function(self._number(node.args[0], values, state))
+        if function := (_FUNCTIONS | _OF_TWO).get(_function_name(node)):
+            return function(*(self._number(argument, values, state) for argument in node.args))
         matrix, names = self._transform(node, values, state)
         if names:
             raise PbframeError(f"In {excerpt(self.text)}, a spline or polynomial must be the outermost call.")
@@ -209,6 +234,9 @@ class Expression:
 
     def _number(self, node: ast.expr, values: Values, state: State) -> np.ndarray:
         value = np.asarray(self._value(node, values, state))
+        if value.dtype.kind in "OU" and all(_DATE.fullmatch(str(text)) for text in value.flat):
+            with suppress(ValueError):  # a date counts in days
+                return value.astype("datetime64[us]").astype(float) / 86_400e6
         if value.dtype.kind not in "biuf" and not isinstance(value.flat[0], int):
             raise PbframeError(
                 f"{excerpt(self.text)} needs numbers, but meets text such as {str(value.flat[0])!r}. "

@@ -33,6 +33,7 @@ class Factor:
     coding: str = "treatment"
     reference: Any = None
     levels: tuple[Any, ...] | None = None
+    coding_arguments: tuple[tuple[str, Any], ...] = ()
 
 
 Term = tuple[Factor, ...]
@@ -138,7 +139,7 @@ def _expanded(tokens: list[Factor | str], random_terms: tuple[RandomTerm, ...], 
 
 
 def _identity(factor: Factor) -> str:
-    options = (factor.categorical, factor.coding, factor.reference, factor.levels)
+    options = (factor.categorical, factor.coding, factor.reference, factor.levels, factor.coding_arguments)
     return repr((ast.unparse(factor.expression.tree), factor.expression.columns, options))
 
 
@@ -175,20 +176,45 @@ def _call(source: str) -> Factor:
         options["contrasts"] = call.args[1]
     if not 0 < len(call.args) < 3 or set(options) - {"contrasts", "levels"}:
         raise PbframeError(f"In {excerpt(source)}, C takes a column, a coding such as contr.sum, and levels=[...].")
-    coding, reference = _coding(options["contrasts"], source) if "contrasts" in options else ("treatment", None)
+    coding, arguments = _coding(options["contrasts"], source) if "contrasts" in options else ("treatment", {})
     levels = literal(options["levels"], source) if "levels" in options else None
     if not isinstance(levels, tuple | None):
         raise PbframeError(f"In {excerpt(source)}, levels must be a list.")
-    return Factor(source, replace(expression, tree=call.args[0]).checked(), True, coding, reference, levels)
+    inner, reference = replace(expression, tree=call.args[0]).checked(), arguments.pop("base", None)
+    return Factor(source, inner, True, coding, reference, levels, tuple(arguments.items()))
 
 
-def _coding(node: ast.expr, source: str) -> tuple[str, Any]:
-    given = [*node.args, *(word.value for word in node.keywords)] if isinstance(node, ast.Call) else []
-    name = dotted_name(node.func if isinstance(node, ast.Call) else node).removeprefix("contr.").lower()
-    if name not in ("treatment", "sas", *bridge.CODINGS) or len(given) > (name == "treatment"):
+def _coding(node: ast.expr, source: str) -> tuple[str, dict[str, Any]]:
+    """The coding's name and its arguments. A matrix stands for `contr.custom` of it."""
+    if isinstance(node, ast.List | ast.Dict) or (isinstance(node, ast.Call) and dotted_name(node.func) == "np.array"):
+        return "custom", _matrix(node, source)
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    name = dotted_name(call.func).removeprefix("contr.").lower()
+    if name not in ("treatment", "sas", *bridge.CODINGS):
         choices = listing(f"contr.{choice}" for choice in ("treatment('level')", "SAS", *bridge.CODINGS))
-        raise PbframeError(f"In {excerpt(source)}, the coding must be one of: {choices}.")
-    return name, literal(given[0], source) if given else None
+        raise PbframeError(f"In {excerpt(source)}, the coding must be a matrix or one of: {choices}.")
+    allowed = bridge.CODING_ARGUMENTS.get(name, ())
+    given = dict(zip(allowed, call.args, strict=False))
+    given |= {"base" if word.arg == "reference" else word.arg or "**": word.value for word in call.keywords}
+    if len(given) < len(call.args) + len(call.keywords) or not set(given) <= set(allowed):
+        raise PbframeError(f"In {excerpt(source)}, the coding takes {listing(allowed) or 'no argument'}.")
+    matrix = _matrix(given.pop("contrasts"), source) if "contrasts" in given else {}
+    return name, matrix | {key: literal(value, source) for key, value in given.items()}
+
+
+def _matrix(node: ast.expr, source: str) -> dict[str, Any]:
+    """A list with a row for each level, or a dict of named columns."""
+    if isinstance(node, ast.Call) and dotted_name(node.func) == "np.array" and len(node.args) == 1:
+        node = node.args[0]
+    if not isinstance(node, ast.Dict):
+        return {"contrasts": literal(node, source)}
+    columns = [literal(value, source) for value in node.values]
+    if not all(isinstance(column, tuple) and len(column) == len(columns[0]) for column in columns):
+        raise PbframeError(f"In {excerpt(source)}, each column of the coding needs a number for each level.")
+    return {
+        "contrasts": tuple(zip(*columns, strict=True)),
+        "names": tuple(literal(key or node, source) for key in node.keys),
+    }
 
 
 def _without_random_terms(tokens: list[Factor | str], text: str) -> tuple[list[Factor | str], tuple[RandomTerm, ...]]:

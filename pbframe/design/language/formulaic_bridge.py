@@ -12,16 +12,23 @@ from pbframe.numerics.arrays import Floats
 
 _SPLINE = ("df", "knots", "lower_bound", "upper_bound")
 TRANSFORM_ARGUMENTS = {
-    "bs": ("df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound"),
-    "cc": (*_SPLINE, "constraints"),
-    "cr": (*_SPLINE, "constraints"),
-    "cs": (*_SPLINE, "constraints"),
+    "bs": ("df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound", "extrapolation"),
+    "cc": (*_SPLINE, "constraints", "extrapolation"),
+    "cr": (*_SPLINE, "constraints", "extrapolation"),
+    "cs": (*_SPLINE, "constraints", "extrapolation"),
     "center": (),
     "poly": ("degree", "raw"),
     "scale": ("center", "scale", "ddof"),
     "standardize": ("center", "rescale", "ddof"),
 }
-CODINGS = {"sum": "S.", "helmert": "H.", "diff": "D.", "poly": ""}
+CODINGS = {"sum": "S.", "helmert": "H.", "diff": "D.", "poly": "", "custom": ""}  # and how they mark their columns
+CODING_ARGUMENTS = {
+    "treatment": ("base",),
+    "helmert": ("reverse", "scale"),
+    "diff": ("backward",),
+    "poly": ("scores",),
+    "custom": ("contrasts", "names"),
+}
 
 
 def expand_terms(placeholders: str) -> list[tuple[str, ...]] | None:
@@ -56,10 +63,10 @@ def transform(
     return matrix, [str(first + column) for column in range(matrix.shape[1])]
 
 
-def coding(name: str, levels: Sequence[str]) -> tuple[Floats, list[str]]:
-    """A levels x (levels - 1) coding matrix, and its column names."""
+def coding(name: str, levels: Sequence[str], arguments: Mapping[str, Any]) -> tuple[Floats, list[str]]:
+    """A coding matrix with a row for each level, and its column names."""
     from formulaic.transforms import TRANSFORMS
 
     registry: Any = TRANSFORMS["contr"]
-    table = getattr(registry, name)().get_coding_matrix(list(levels), reduced_rank=True)
+    table = getattr(registry, name)(**arguments).get_coding_matrix(list(levels), reduced_rank=True)
     return table.to_numpy(dtype=float), [f"{CODINGS[name]}{column}" for column in table.columns]

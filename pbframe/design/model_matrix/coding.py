@@ -58,6 +58,7 @@ class Categorical(_Learnt):
 
     levels: list[Any]
     absent: list[Any]  # levels that only profiles with too few cells had
+    is_ordered: bool = True  # False where the levels are only in the order of the alphabet
 
     @cached_property
     def _places(self) -> dict[Any, int]:
@@ -94,10 +95,42 @@ class Categorical(_Learnt):
             raise PbframeError(
                 f"{self.factor.name} is over the limit of {MOST_CODED_LEVELS:,} levels. Use the default coding."
             )
-        return bridge.coding(self.factor.coding, [str(level) for level in self.levels])
+        try:
+            with np.errstate(all="ignore"):
+                matrix, names = bridge.coding(
+                    self.factor.coding, list(map(str, self.levels)), dict(self.factor.coding_arguments)
+                )
+                if np.linalg.matrix_rank(np.column_stack([np.ones(len(self.levels)), matrix])) <= len(names):
+                    raise ValueError("its columns are not independent of each other and of the mean")
+        except (ValueError, TypeError, IndexError) as error:
+            raise PbframeError(
+                f"Cannot code {self.factor.name}: {str(error).rstrip('.')}. "
+                f"It needs one row or score for each of: {listing(self.levels, 20)}."
+            ) from error
+        return matrix, names
+
+    @property
+    def lacks_order(self) -> bool:
+        """Whether the meaning of its columns rests on an order that nobody gave."""
+        return not self.is_ordered and self.factor.coding in ("poly", "helmert", "diff")
+
+    def order_fault(self) -> str:
+        return (
+            f"The columns of {self.factor.name} depend on the order of the levels, and only the alphabet gives one: "
+            f"{listing(self.levels, 12)}. Add levels=[...] to C(), or make the column an Enum or an ordered "
+            "categorical."
+        )
 
     def width(self, reduced: bool) -> int:
-        return len(self.levels) - reduced
+        return len(self._coding[1]) if reduced and self._coding else len(self.levels) - reduced
+
+    def column_of(self, reduced: bool) -> Ints | None:
+        """The column that marks each level, or -1 for the reference. None for a coding of other than indicators."""
+        if reduced and self._coding:
+            return None
+        places = np.full(len(self.levels), -1)
+        places[self._kept(reduced)] = np.arange(self.width(reduced))
+        return places
 
     def names(self, reduced: bool, treatment_mark: str) -> list[str]:
         if reduced and self._coding:
@@ -141,7 +174,8 @@ def learn(factor: Factor, table: SampleTable, values: Values, is_id: bool) -> Co
         levels, absent = table.levels(factor.expression.columns[0]), table.lost_levels(factor.expression.columns[0])
     else:
         levels, absent = np.unique(found).tolist(), []
-    coder = Categorical(factor, state, levels, absent)
+    is_text = found.dtype.kind == "O" and factor.levels is None
+    coder = Categorical(factor, state, levels, absent, not is_text or table.has_order(factor.expression.columns[0]))
     if factor.reference is not None:
         coder.place(factor.reference)  # refuses a misspelt one, even where no column is ever built
     return coder if factor.levels is None else _reordered(coder, factor.levels)

@@ -21,12 +21,10 @@ from pbframe.design.model_matrix.coding import Categorical, Coder, learn
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError
 from pbframe.numerics.arrays import Floats, Ints
-from pbframe.numerics.layout import Combinations
 
 MOST_COLUMNS = 200_000
 MOST_DENSE_COLUMNS = 2_000
 MOST_RANDOM_COLUMNS = 6  # of one term; their covariance has 21 entries
-MOST_COEFFICIENTS = 10_000  # of the absorbed factor, whose coding is then inverted
 
 Encoded = dict[Coder, np.ndarray]
 
@@ -128,27 +126,8 @@ class ModelMatrix:
         return dict(zip(self.absorbed or (), np.unravel_index(codes, shape) if shape else (), strict=True))
 
     @cached_property
-    def _level_means_to_coefficients(self) -> Floats:
-        blocks = [block for block in self.blocks if self._is_absorbed(block)]
-        count = sum(block.width for block in blocks)
-        if count > MOST_COEFFICIENTS:
-            raise PbframeError(
-                f"{term_name(blocks[-1].term)} has {count:,} groups, and coefficients are formed for at most "
-                f"{MOST_COEFFICIENTS:,}. Compare its levels with versus."
-            )
-        if not count:
-            return np.zeros((0, 0))
-        inverse = np.linalg.inv(side_by_side(blocks, self.factor_codes(np.arange(count)), count))
-        return np.where(np.abs(inverse) < 1e-12, 0, inverse)
-
-    def weighted_columns(self, weights: Floats) -> Combinations:
-        """Rows of weights on the model matrix's columns, as weights on absorbed levels and dense columns."""
-        absorbed = np.repeat(
-            [self._is_absorbed(block) for block in self.blocks], [block.width for block in self.blocks]
-        )
-        by_level = weights[:, absorbed]
-        by_level = by_level @ self._level_means_to_coefficients if by_level.any() else by_level
-        return Combinations.from_matrices(np.arange(by_level.shape[1]), by_level, weights[:, ~absorbed])
+    def absorbed_blocks(self) -> list[TermBlock]:
+        return [block for block in self.blocks if self._is_absorbed(block)]
 
 
 def side_by_side(blocks: Iterable[TermBlock], encoded: Encoded, rows: int) -> Floats:

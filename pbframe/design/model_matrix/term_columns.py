@@ -1,5 +1,7 @@
 """Find the columns of the model matrix that `coef` and `term` ask for."""
 
+import re
+
 import numpy as np
 
 from pbframe.design.language.formula import Formula, Term, parse_formula, term_name, variables_of
@@ -10,6 +12,15 @@ from pbframe.numerics.arrays import Floats
 
 
 def column_weights(matrix: ModelMatrix, column: str | tuple[float, ...]) -> Floats:
+    weights = _weights(matrix, column)
+    for term in {matrix.column_terms[place] for place in np.flatnonzero(weights)}:
+        for coder in map(matrix.coders.get, term):
+            if isinstance(coder, Categorical) and coder.lacks_order:
+                raise PbframeError(coder.order_fault())
+    return weights
+
+
+def _weights(matrix: ModelMatrix, column: str | tuple[float, ...]) -> Floats:
     names = matrix.names
     if not isinstance(column, str):
         if len(column) != len(names):
@@ -18,6 +29,8 @@ def column_weights(matrix: ModelMatrix, column: str | tuple[float, ...]) -> Floa
                 f"Give one for each of: {listing(names, 20)}."
             )
         return np.array(column)
+    if column not in names:  # I(day) is the column day, as the check asked for it to be written
+        column = next((name for name in names if re.sub(r"\bI\(\s*`?([^()`]*?)`?\s*\)", r"\1", name) == column), column)
     if names.count(column) > 1:
         raise PbframeError(f"Several columns of the model matrix are named {column!r}. Give coef a list of weights.")
     if column not in names:

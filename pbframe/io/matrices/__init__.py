@@ -1,1 +1,1 @@
-"""Cell-level counts stored as a matrix: AnnData and Cell Ranger."""
+"""Cell-level counts stored as a matrix: AnnData, MuData, loom and Cell Ranger's HDF5."""

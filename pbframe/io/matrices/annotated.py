@@ -1,127 +1,121 @@
-"""AnnData: h5ad files, zarr stores, and objects in memory or backed."""
+"""AnnData and MuData: h5ad and h5mu files, zarr stores, and objects in memory, backed or lazy."""
 
+import os
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from pbframe.errors import PbframeError, listing, unknown
-from pbframe.io.blocks import Source
-from pbframe.io.counts import are_counts
-from pbframe.io.files import existing, reading
-from pbframe.io.frames import as_text, free_name, from_pandas_column, tidy
-from pbframe.io.gene_names import gene_table
-from pbframe.io.matrices.elements import attribute, read_frame, read_matrix
-from pbframe.io.matrices.sparse_dense import Compressed, Dense
-from pbframe.io.matrices.stores import MemoryArray, open_root
+from pbframe.io.changes import changed
+from pbframe.io.files import existing
+from pbframe.io.frames import as_text, from_pandas_column
+from pbframe.io.matrices.elements import Frame, encoding, members, read_frame, read_matrix
+from pbframe.io.matrices.layers import AnyMatrix, Layer, Layers
+from pbframe.io.matrices.sparse_dense import Deferred, in_memory
+from pbframe.io.matrices.stores import at_root
 
-Frame = tuple[pl.Series, pl.DataFrame]
-
-
-@dataclass(frozen=True)
-class Layers:
-    """The matrices of one AnnData, by the name that `layer=` takes."""
-
-    label: str
-    openers: Mapping[str, Callable[[], Compressed | Dense]]
-
-    def holding_counts(self) -> list[str]:
-        """Judged by the first values of each."""
-        with reading(self.label):
-            return [name for name, matrix in self.openers.items() if are_counts(matrix().sample()).all()]
-
-    def remedy(self, tried: str) -> str:
-        others = [name for name in self.holding_counts() if name != tried]
-        if not others:
-            return "No other layer holds counts."
-        return f'These layers seem to hold counts: {listing(others)}. Try layer="{others[0]}".'
-
-    def choose(self, layer: str | None) -> str:
-        if not self.openers:
-            raise PbframeError(f"{self.label} holds no matrix: it has no X, raw or layers. Save it with its counts.")
-        if (layer or "X") not in self.openers:
-            raise unknown("layer", layer or "X", self.openers, self.label)
-        return layer or "X"
+_RNA = re.compile(r"(?i)m?rna|gex|gene[ _]?expression")
 
 
 def is_anndata(source: object) -> bool:
-    return all(hasattr(type(source), name) for name in ("obs", "var", "layers"))
+    return hasattr(type(source), "obs") and (hasattr(type(source), "layers") or hasattr(source, "mod"))
 
 
 def stored_layers(root: Any, path: Path) -> Layers:
-    places = {"X": "X", "raw": "raw/X" if "raw/X" in root else "raw.X"}
-    places |= {name: f"layers/{name}" for name in sorted(root["layers"])} if "layers" in root else {}
-    openers = {
-        name: partial(_read_layer, path, place)
-        for name, place in places.items()
-        if place in root and attribute(root[place], "encoding-type") != "null"
-    }
-    return Layers(path.name, openers)
+    encoding(root)
+    if "mod" not in root:
+        return _stored(root, path, "")
+    modalities = {name: _stored(root, path, f"{place}/") for name, place in members(root, "mod").items()}
+    return _multimodal(path.name, modalities, partial(at_root, path, read_frame, "obs"))
 
 
-def _read_layer(path: Path, place: str) -> Compressed | Dense:
-    with open_root(path) as root:
-        return read_matrix(root[place], path)
+def _stored(root: Any, path: Path, prefix: str) -> Layers:
+    def layer(place: str, var: str) -> Layer | None:
+        if place not in root or encoding(root[place])[0] == "null":
+            return None
+        frames = (partial(at_root, path, read_frame, prefix + name) for name in ("obs", var))
+        return Layer(partial(at_root, path, _matrix_at, place, path), *frames)
+
+    raw = layer(f"{prefix}raw/X", "raw/var") or layer("raw.X", "raw.var")
+    others = {name: layer(place, "var") for name, place in members(root, f"{prefix}layers").items()}
+    return _named(path.name, layer(f"{prefix}X", "var"), raw, others, (path,))
 
 
-def from_store(root: Any, path: Path, layer: str | None) -> Source:
-    layers = stored_layers(root, path)
-    chosen = layers.choose(layer)
-    var = "var"
-    if chosen == "raw" and "layers/raw" not in root:
-        var = "raw.var" if "raw.var" in root else "raw/var"
-    return _source(layers, chosen, read_frame(root, "obs"), read_frame(root, var), (path,))
+def _matrix_at(root: Any, place: str, path: Path) -> AnyMatrix:
+    return read_matrix(root[place], path)
 
 
-def from_object(data: Any, label: str, layer: str | None) -> Source:
-    holders = {"X": data} if data.isbacked or data.X is not None else {}
-    holders |= {"raw": data.raw} if data.raw is not None else {}
-    openers = {name: partial(_matrix_of, partial(getattr, holder, "X")) for name, holder in holders.items()}
-    openers |= {name: partial(_matrix_of, partial(data.layers.get, name)) for name in data.layers if name}
-    layers = Layers(label, openers)
-    chosen = layers.choose(layer)
-    var = data.raw.var if chosen == "raw" and "raw" not in data.layers else data.var
-    paths = (existing(data.filename),) if data.isbacked else ()
-    return _source(layers, chosen, _pandas_frame(data.obs), _pandas_frame(var), paths)
+def _named(
+    label: str, main: Layer | None, raw: Layer | None, others: Mapping[str, Layer | None], paths: tuple[Path, ...]
+) -> Layers:
+    """An entry of `layers` keeps its name, even X or raw. The main matrix is then .X, and the raw one raw.X."""
+    default = ".X" if "X" in others and main else "X"
+    every = {default: main, "raw.X" if "raw" in others else "raw": raw, **others}
+    return Layers(label, {name: layer for name, layer in every.items() if layer}, default, paths)
 
 
-def _matrix_of(get: Callable[[], Any]) -> Compressed | Dense:
+def object_layers(data: Any, label: str) -> Layers:
+    if hasattr(data, "mod"):
+        modalities = {name: object_layers(modality, label) for name, modality in data.mod.items()}
+        return _multimodal(label, modalities, partial(_pandas_frame, data.obs))
+
+    def layer(get: Callable[[], Any], var: Any) -> Layer:
+        return Layer(partial(_matrix_of, get), partial(_pandas_frame, data.obs), partial(_pandas_frame, var))
+
+    main = layer(partial(getattr, data, "X"), data.var) if data.isbacked or data.X is not None else None
+    raw = None if data.raw is None else layer(partial(getattr, data.raw, "X"), data.raw.var)
+    others = {name: layer(partial(data.layers.get, name), data.var) for name in data.layers if name}
+    return _named(label, main, raw, others, (existing(data.filename),) if data.isbacked else ())
+
+
+def _matrix_of(get: Callable[[], Any]) -> AnyMatrix:
     matrix = get()
     node = getattr(matrix, "group", matrix)
     if hasattr(node, "file"):  # backed by HDF5
         node.file.flush()
-        return read_matrix(node, existing(node.file.filename))
-    matrix = matrix.compute() if hasattr(matrix, "compute") else matrix
-    matrix = matrix.to_memory() if hasattr(matrix, "to_memory") else matrix
-    if not hasattr(matrix, "tocsr"):
-        return Dense(MemoryArray(matrix.to_numpy() if hasattr(matrix, "to_numpy") else matrix.view(np.ndarray)))
-    matrix = matrix if matrix.format == "csc" else matrix.tocsr()
-    arrays = (MemoryArray(array) for array in (matrix.data, matrix.indices, matrix.indptr))
-    return Compressed(matrix.shape, matrix.format == "csr", *arrays)
+        path = existing(node.file.filename)
+        if node.file.driver == "sec2" and not os.path.samestat(os.fstat(node.file.id.get_vfd_handle()), path.stat()):
+            raise changed(path)
+        return read_matrix(node, path)
+    if hasattr(matrix, "compute"):  # a Dask array
+        cuts = pairwise(np.cumsum([0, *matrix.chunks[0]]).tolist())
+        return Deferred(matrix.shape, [(range(start, stop), matrix[start:stop].compute) for start, stop in cuts])
+    if hasattr(matrix, "to_memory"):
+        return Deferred(matrix.shape, [(range(matrix.shape[0]), matrix.to_memory)])
+    return in_memory(matrix[...] if hasattr(matrix, "store_path") else matrix)
 
 
 def _pandas_frame(frame: Any) -> Frame:
+    frame = frame.to_memory() if hasattr(frame, "to_memory") else frame
     index = as_text(from_pandas_column(frame.index)).alias(frame.index.name or "_index")
     columns = [from_pandas_column(column).alias(str(name)) for name, column in frame.items() if name != index.name]
-    return index, pl.DataFrame(columns)
+    return Frame(index, pl.DataFrame(columns))
 
 
-def _source(layers: Layers, chosen: str, obs: Frame, var: Frame, paths: tuple[Path, ...]) -> Source:
-    matrix = layers.openers[chosen]()
-    if matrix.shape != (len(obs[0]), len(var[0])):
-        raise ValueError(f"{chosen} has the shape {matrix.shape}, for {len(obs[0])} cells and {len(var[0])} genes")
-    cells, barcode = _cell_table(*obs)
-    genes = gene_table(var[0], pl.DataFrame([tidy(column) for column in var[1]]))
-    label = layers.label if chosen == "X" else f"layer {chosen!r} of {layers.label}"
-    return Source(label, cells, barcode, genes, matrix, paths, remedy=partial(layers.remedy, chosen))
+def _multimodal(label: str, modalities: Mapping[str, Layers], shared: Callable[[], Frame]) -> Layers:
+    """The layers of the RNA keep their names. Those of any modality are also called as in prot/X."""
+    by_name, default = {}, "X"
+    rna = [name for name in modalities if _RNA.fullmatch(name) or len(modalities) == 1]
+    for modality, layers in modalities.items():
+        for name, layer in layers.by_name.items():
+            by_name[f"{modality}/{name}"] = joined = replace(layer, cells=partial(_with_shared, layer.cells, shared))
+            if rna == [modality]:
+                by_name[name], default = joined, layers.default
+    return Layers(label, by_name, default, tuple(path for layers in modalities.values() for path in layers.paths))
 
 
-def _cell_table(index: pl.Series, columns: pl.DataFrame) -> tuple[pl.DataFrame, str]:
-    """The index is `barcode`, unless a column has that name. A named index also keeps its own."""
-    barcode = free_name("obs_name", columns.columns) if "barcode" in columns.columns else "barcode"
-    names = dict.fromkeys([barcode] if index.name in ("_index", "index") else [barcode, index.name])
-    return pl.DataFrame([*(index.alias(name) for name in names), *map(tidy, columns)]), barcode
+def _with_shared(own: Callable[[], Frame], shared: Callable[[], Frame]) -> Frame:
+    """A modality's cells, with the columns that MuData keeps for all modalities."""
+    ours, theirs = own(), shared()
+    if ours.names.equals(theirs.names):
+        rows = pl.int_range(len(ours.names), eager=True)
+    else:
+        rows = ours.names.replace_strict(theirs.names, pl.int_range(len(theirs.names), eager=True), default=None)
+    added = [column.gather(rows) for column in theirs.columns if column.name not in ours.columns.columns]
+    return Frame(ours.names, pl.DataFrame([*ours.columns, *added]), (*ours.notices, *theirs.notices))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-_GZIP, _SHUFFLE = 1, 2
+_GZIP, _SHUFFLE, _ZSTD = 1, 2, 32015
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,10 @@ class ChunkIndex:
                 continue
             if code == _GZIP:
                 stored = deflate.zlib_decompress(stored, size)
+            elif code == _ZSTD:
+                import pyarrow
+
+                stored = pyarrow.decompress(stored, size, codec="zstd", asbytes=True)
             else:
                 stored = np.stack(list(np.frombuffer(stored, np.uint8).reshape(self.dtype.itemsize, -1)), 1).ravel()
         if len(stored) != size:
@@ -68,8 +72,9 @@ def chunk_index(dataset: Any) -> ChunkIndex | None:
     filters = tuple(properties.get_filter(position)[0] for position in range(properties.get_nfilters()))
     plain_type = dataset.dtype.kind in "iuf" and dataset.id.get_type() == h5t.py_create(dataset.dtype)
     plain_file = hasattr(os, "preadv") and not dataset.file.userblock_size and not dataset.external
+    plain_file = plain_file and not dataset.is_virtual
     in_order = dataset.ndim == 1 or not dataset.chunks
-    if not (plain_type and plain_file and in_order and dataset.size and set(filters) <= {_GZIP, _SHUFFLE}):
+    if not (plain_type and plain_file and in_order and dataset.size and set(filters) <= {_GZIP, _SHUFFLE, _ZSTD}):
         return None
     length = dataset.chunks[0] if dataset.chunks else dataset.size
     chunks = np.full((-(-dataset.size // length), 3), -1, np.int64)

@@ -1,16 +1,19 @@
 """Cut sparse and dense matrices into blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pbframe.io.blocks import BLOCK_VALUES, Block, Window, touched
-from pbframe.io.matrices.stores import Array, Part
+from pbframe.io.matrices.stores import Array, MemoryArray, Part
 
 _SAMPLED_VALUES = 100_000
+_STRIDE, _FEW_GAPS = 64, 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Dense:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return self.values.paths
 
     def sample(self) -> np.ndarray:
         return self.values.part(0, min(self.shape[0], 1 + _SAMPLED_VALUES // max(self.shape[1], 1)))()
@@ -48,6 +55,10 @@ class Compressed:
     values: Array
     indices: Array
     pointers: Array
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (*self.values.paths, *self.indices.paths, *self.pointers.paths)
 
     def sample(self) -> np.ndarray:
         return self.values.part(0, min(self.values.shape[0], _SAMPLED_VALUES))()
@@ -82,9 +93,60 @@ def _add_dense(codes: np.ndarray, values: Part, window: Window) -> None:
 
 
 def _add_cells(codes: np.ndarray, ends: np.ndarray, genes: Part, values: Part, window: Window) -> None:
-    window.add_compressed(window.slots(codes), ends, genes(), values())
+    window.add_compressed(window.slots(codes), ends, *_undamaged(ends, genes(), values()))
 
 
 def _add_genes(codes: np.ndarray, first: int, ends: np.ndarray, cells: Part, values: Part, window: Window) -> None:
     columns = np.arange(len(ends) - 1, dtype=np.int32) + (first - window.genes.start)
-    window.add_entries(window.slots(codes), cells(), np.repeat(columns, np.diff(ends)), values())
+    rows, counts = _undamaged(ends, cells(), values())
+    window.add_entries(window.slots(codes), rows, np.repeat(columns, np.diff(ends)), counts)
+
+
+def _undamaged(ends: np.ndarray, indices: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Refuse a zeroed stretch of the file. Stored zeros are allowed, but they are scattered or fill whole rows."""
+    for array in (indices, values):
+        probes = array[::_STRIDE] == 0
+        if not (probes[1:] & probes[:-1]).any():
+            continue
+        runs = np.flatnonzero(np.diff(array == 0, prepend=False, append=False)).reshape(-1, 2)
+        long = runs[np.diff(runs)[:, 0] >= 2 * _STRIDE]
+        if array is indices:  # no row holds an index twice
+            damaged = bool((np.diff(np.searchsorted(ends, long)) < np.diff(long) // 2).any())
+        else:
+            damaged = 0 < len(long) <= len(runs) <= _FEW_GAPS and not np.isin(long, ends).all()
+        if damaged:
+            raise ValueError("a long stretch of its matrix is zeroed, so it is damaged")
+    return indices, values
+
+
+def in_memory(matrix: Any) -> Compressed | Dense:
+    """Of numpy, pandas or scipy."""
+    if not hasattr(matrix, "tocsr"):
+        return Dense(MemoryArray(matrix.to_numpy() if hasattr(matrix, "to_numpy") else matrix.view(np.ndarray)))
+    matrix = matrix if matrix.format == "csc" else matrix.tocsr()
+    arrays = (MemoryArray(array) for array in (matrix.data, matrix.indices, matrix.indptr))
+    return Compressed(matrix.shape, matrix.format == "csr", *arrays)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A matrix that a library loads: a call for each range of cells, which gives a numpy or scipy matrix."""
+
+    shape: tuple[int, ...]
+    loaders: Sequence[tuple[range, Callable[[], Any]]]
+    paths: tuple[Path, ...] = ()
+
+    def sample(self) -> np.ndarray:
+        return in_memory(self.loaders[0][1]()).sample()
+
+    def blocks(self, codes: np.ndarray) -> Iterator[Block]:
+        for cells, load in self.loaders:
+            ours = codes[cells.start : cells.stop]
+            yield Block(
+                touched(ours), range(self.shape[1]), len(ours) * self.shape[1], partial(_add_loaded, ours, load)
+            )
+
+
+def _add_loaded(codes: np.ndarray, load: Callable[[], Any], window: Window) -> None:
+    for block in in_memory(load()).blocks(codes):
+        block.add_to(window)

@@ -17,8 +17,8 @@ def drafted(path: Path) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=path.parent, prefix=".pbframe-") as folder:
-            yield Path(folder, "draft")
-            Path(folder, "draft").replace(path)
+            yield Path(folder, path.name)
+            Path(folder, path.name).replace(path)
     except (OSError, PolarsError) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
         raise PbframeError(f"Cannot write {path}: {cause}. Choose a place that you can write to.") from error

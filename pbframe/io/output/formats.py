@@ -1,6 +1,9 @@
 """One table as parquet, CSV or xlsx. In each, the user's text stays text."""
 
+import bz2
+import gzip
 import json
+import lzma
 import math
 import re
 from collections.abc import Callable
@@ -13,6 +16,7 @@ from pbframe.errors import PbframeError
 from pbframe.tasks import with_progress
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+_COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _ROWS_PER_STEP = 10_000
 _LARGEST_EXACT = 10**15  # Excel keeps 15 digits
 # Leading apostrophes are matched too, so that taking one off always restores the text.
@@ -24,12 +28,12 @@ def write_parquet(table: pl.DataFrame, path: Path) -> None:
     table.write_parquet(path)
 
 
-def write_csv(table: pl.DataFrame, path: Path) -> None:
+def write_csv(table: pl.DataFrame, path: Path, separator: str = ",") -> None:
     columns = [_defused(column) if column.dtype == pl.String else column for column in map(_flat, table)]
-    with path.open("wb") as file:
+    with _COMPRESSORS.get(path.suffix.lower(), open)(path, "wb") as file:
         header = _defused(pl.Series(table.columns, dtype=pl.String)).to_frame().transpose()
-        header.write_csv(file, include_header=False)
-        pl.DataFrame(columns).write_csv(file, include_header=False)
+        for part in (header, *pl.DataFrame(columns).iter_slices(_ROWS_PER_STEP * 10)):
+            file.write(part.write_csv(include_header=False, separator=separator).encode())
 
 
 def _defused(text: pl.Series) -> pl.Series:
@@ -57,11 +61,12 @@ def write_xlsx(table: pl.DataFrame, path: Path) -> None:
     from xlsxwriter.exceptions import FileCreateError
 
     table = pl.DataFrame([_for_excel(_flat(column)) for column in table])
-    _require_fit(table, path.name)
+    require_fit_for_excel(table, path.name)
     book = Workbook(path, {"constant_memory": True, "use_zip64": True, "tmpdir": path.parent})
+    name = re.sub(r"\W", "_", path.stem)[:25]  # what Excel allows a sheet
     bold = book.add_format({"bold": True})
     for number, part in enumerate(list(table.iter_slices(SHEET_ROWS - 1)) or [table], 1):
-        _fill(book.add_worksheet(path.stem if number == 1 else f"{path.stem} {number}"), part, bold)
+        _fill(book.add_worksheet(name if number == 1 else f"{name} {number}"), part, bold)
     try:
         book.close()
     except FileCreateError as error:
@@ -73,7 +78,7 @@ def _for_excel(column: pl.Series) -> pl.Series:
     return column.cast(pl.String) if too_long else column
 
 
-def _require_fit(table: pl.DataFrame, name: str) -> None:
+def require_fit_for_excel(table: pl.DataFrame, name: str) -> None:
     long = [text.name for text in table if text.dtype == pl.String and (text.str.len_chars() > CELL_CHARACTERS).any()]
     if long or table.width > SHEET_COLUMNS:
         fault = f"text in column {long[0]!r} is too long" if long else f"{table.width:,} columns are too many"

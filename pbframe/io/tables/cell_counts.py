@@ -16,6 +16,7 @@ from pbframe.io.forks import require_own_process
 from pbframe.io.frames import as_text, free_name
 from pbframe.io.matrices.sparse_dense import Dense
 from pbframe.io.matrices.stores import MemoryArray
+from pbframe.io.signatures import format_of
 from pbframe.io.tables.count_columns import stack_counts
 from pbframe.io.tables.grid import Table
 from pbframe.io.tables.long_cells import LongTable, Piece, from_long
@@ -28,6 +29,7 @@ from pbframe.io.tables.opening import (
     open_table,
     parquet_files,
     partition,
+    read_feather,
     scan_parquet_file,
 )
 from pbframe.io.tables.orientation import NamedShares, genes_are_rows
@@ -63,6 +65,8 @@ def from_table(source: Any, label: str, request: CellRequest) -> Source:
         files = parquet_files(paths[0])
         partitions = list(partition(paths[0], files[0]))
         return _lazy([_parquet_piece(paths[0], file) for file in files], paths[0].name, request, partitions, paths)
+    if paths and format_of(paths[0]) == "feather":
+        source, label = read_feather(paths[0]), paths[0].name
     if isinstance(source, pl.LazyFrame):
         return _lazy([Piece(source, [(source, None)])], label, request, [], paths)
     if not isinstance(source, pl.DataFrame):

@@ -1,22 +1,19 @@
 """Bring sample-level counts of every shape to one form: a row of counts beside each row of metadata."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError, listing, unknown
 from pbframe.io.audit import AuditTrail
-from pbframe.io.counts import require_room
 from pbframe.io.frames import as_text
-from pbframe.io.gene_names import NOT_SHARED, distinct_names, share_genes
+from pbframe.io.gene_names import distinct_names
 from pbframe.io.tables.grid import Table
 from pbframe.io.tables.joins import Lookup, join, require_distinct
 from pbframe.io.tables.long_sums import pivot_counts
-from pbframe.io.tables.matching import Match, audit_match, best_match
-from pbframe.io.tables.opening import TableOptions, open_table
+from pbframe.io.tables.matching import Match, audit_match, best_match, without_lanes
 from pbframe.io.tables.orientation import NamedShares, genes_are_rows
 from pbframe.io.tables.shapes import LongColumns, find_column, headed, lacks_header, long_columns
 from pbframe.io.tables.wide import (
@@ -85,7 +82,7 @@ def from_table(table: Table, request: SampleRequest) -> Libraries:
     row_of = {name: row for name, row in zip(table.names, match.rows, strict=True) if row is not None} if match else {}
     if match and request.samples and match.found == len(row_of):
         table = _in_order_of(table, row_of, request.samples.frame[match.column])
-    return _described(genes_in_rows(table, request.gene, row_of, request.fractional), table.label, request)
+    return described(genes_in_rows(table, request.gene, row_of, request.fractional), table.label, request)
 
 
 def _in_order_of(table: Table, row_of: Mapping[str, int], names: pl.Series) -> Table:
@@ -126,91 +123,65 @@ def _genes_are_rows(table: Table, request: SampleRequest, across: Match | None) 
 def _from_samples_in_rows(table: Table, request: SampleRequest) -> Libraries:
     for name in request.metadata:
         find_column(table, name)
-    described = request.samples.frame.columns if request.samples else []
-    metadata = {table.names[0], *request.metadata, *request.sample, *request.by, *described}
+    known = request.samples.frame.columns if request.samples else []
+    metadata = {table.names[0], *request.metadata, *request.sample, *request.by, *known}
     counted = genes_in_columns(table, "sample", metadata, request.fractional)
     if not request.sample:
         require_distinct(counted.units[:, :1], counted.units.columns[:1], table.label)
-    return _described(counted, table.label, request)
+    return described(counted, table.label, request)
 
 
-def from_files(sources: Mapping[str, Any], request: SampleRequest, options: TableOptions) -> Libraries:
-    """Genes in rows. A file with one column of counts gives its own name to that sample."""
-    parts: dict[str, CountMatrix] = {}
-    names: list[str] = []
-    paths: list[str] = []
-    for name, source in sources.items():
-        table = without_row_numbers(open_table(source, name, options))
-        table = headed(table, name) if lacks_header(table) else table
-        if request.count:
-            table = table.pick([find_column(table, column) or 0 for column in (request.gene, request.count)])
-        parts[name] = part = genes_in_rows(table, request.gene, (), request.fractional)
-        columns = part.units.to_series().to_list()
-        names += [name] if len(columns) == 1 else columns
-        paths += [str(source) if table.notation else name] if len(columns) == 1 else columns
-    units = pl.DataFrame({"sample": names})
-    require_distinct(units, ["sample"], "The list of counts")
-    shared = share_genes({name: part.genes for name, part in parts.items()})
-    require_room(len(names), shared.genes.height)
-    blocks = [
-        part.counts[:, np.argsort(places)[-shared.genes.height :]]
-        for part, places in zip(parts.values(), shared.places, strict=True)
-    ]
-    notices = (*shared.trail.notices, *(notice for part in parts.values() for notice in part.notices))
-    counted = CountMatrix(units, shared.genes, np.ascontiguousarray(np.concatenate(blocks)), notices)
-    libraries = _described(counted, "the counts files", request, paths)
-    lost = shared.trail.dropped.drop("reason")
-    return replace(libraries, trail=libraries.trail.dropping(lost, NOT_SHARED))
-
-
-def _described(counted: CountMatrix, label: str, request: SampleRequest, *other_namings: Sequence[str]) -> Libraries:
+def described(counted: CountMatrix, label: str, request: SampleRequest, *other_namings: Sequence[str]) -> Libraries:
     """Put each sample's row of the sample table beside its counts."""
     genes, notices = distinct_names(counted.genes, label)
-    counts, units, samples = counted.counts, counted.units, request.samples
+    counts, offsets, units, samples = counted.counts, counted.gene_offsets, counted.units, request.samples
     notices = [*counted.notices, *notices]
     if samples is None:
-        return Libraries(units, (units.columns[0],), genes, counts, AuditTrail().noting(notices))
-    names = as_text(units.to_series()).fill_null("").to_list()
+        return Libraries(units, (units.columns[0],), genes, counts, AuditTrail().noting(notices), {}, offsets)
+    names = [*as_text(units.to_series()).fill_null(""), *counted.unread]
     match = best_match(samples, names, *other_namings)
+    samples, varying = without_lanes(samples, match.column)
+    match = best_match(samples, names, *other_namings) if varying else match
     trail = audit_match(match, names, samples, label).noting(notices)
-    rows = [row for row in match.rows if row is not None]
+    found = np.array([row is not None for row in match.rows[: units.height]])
+    rows = [row for row in match.rows[: units.height] if row is not None]
     table, written = samples.frame[rows], samples.names(match.column).gather(rows)
     if not as_text(table[match.column]).equals(written):
         table = table.with_columns(written)
-    if match.found < len(names):
-        found = np.array([row is not None for row in match.rows])
-        counts, units = counts[found], units.filter(found)
+    if not found.all():
+        counts, offsets, units = counts[found], None if offsets is None else offsets[found], units.filter(found)
     if units.width > 1:
         own = units[:, 1:].drop(match.column, strict=False).hstack([table[match.column]])
         table = join(table, Lookup(own.unique(), label), {match.column: match.column}, "sample").frame
     first = table.to_series()
     names_samples = first.name == match.column or (first.dtype == pl.String and first.n_unique() == len(first))
-    return Libraries(table, (first.name if names_samples else match.column,), genes, counts, trail)
+    return Libraries(table, (first.name if names_samples else match.column,), genes, counts, trail, varying, offsets)
 
 
 def _from_long(table: Table, columns: LongColumns, request: SampleRequest) -> Libraries:
     others = table.pick([at for at, name in enumerate(table.names) if name and at not in (columns.gene, columns.count)])
-    described = request.samples.frame.columns if request.samples else []
-    names = _sample_columns(others, described, request.sample)
+    known = request.samples.frame.columns if request.samples else []
+    names = _sample_columns(others, known, request.sample)
     keys = list(dict.fromkeys([*names, *(name for name in (*request.sample, *request.by) if name in others.names)]))
     counted, varying = pivot_counts(table, columns.gene, columns.count, keys, request.fractional)
     units, trail = counted.units, AuditTrail(notices=counted.notices)
     if request.samples:
-        pairs = {name: name for name in keys if name in described}
+        pairs = {name: name for name in keys if name in known}
         if not pairs:
             pairs = {names[0]: best_match(request.samples, as_text(units[names[0]]).fill_null("").to_list()).column}
-        joined = join(units, request.samples, pairs, "sample")
+        sheet, by_lane = without_lanes(request.samples, *pairs.values())
+        joined, varying = join(units, sheet, pairs, "sample"), varying | by_lane
         aliases = [units[ours].alias(theirs) for ours, theirs in pairs.items() if theirs not in units.columns]
         units, trail = joined.frame.hstack(aliases), trail.noting(joined.notices)
     return Libraries(units, tuple(names), counted.genes, counted.counts, trail, varying)
 
 
-def _sample_columns(others: Table, described: list[str], sample: tuple[str, ...]) -> list[str]:
+def _sample_columns(others: Table, known: list[str], sample: tuple[str, ...]) -> list[str]:
     """Of a long table's columns besides the genes and counts, those that name the samples."""
-    usual = others.find(*described[:1], *_SAMPLE_COLUMNS)
+    usual = others.find(*known[:1], *_SAMPLE_COLUMNS)
     if usual is not None:
         return [others.names[usual]]
-    for candidates in (sample, described):
+    for candidates in (sample, known):
         if names := [name for name in candidates if name in others.names]:
             return names
     if len(others.names) == 1:

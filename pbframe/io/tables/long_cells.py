@@ -1,5 +1,6 @@
 """Cell-level counts in a long table: a row for each cell and gene that was counted."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from pbframe.io.frames import as_text, free_name, tidy
 from pbframe.io.gene_names import gene_table
 
 _PROBED_ROWS = 10_000
+_MEASURE = re.compile(r"(?i)reads|molecules|umi|count|depth|spliced")
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,17 @@ def _not_about_cells(table: LongTable, others: Sequence[str]) -> tuple[list[str]
     ]
     varying = _varying_within(table.rows, table.cell, unsettled)
     by_gene = _varying_within(table.rows, table.gene, varying)
-    return [name for name in varying if name not in by_gene], [name for name in by_gene if head[name].dtype.is_float()]
+    numbers = [name for name in by_gene if head[name].dtype.is_numeric()]
+    # Whole numbers may instead tell apart samples that share barcodes. Pairs of cell and gene would then repeat.
+    doubtful = [name for name in numbers if head[name].dtype.is_integer() and not _MEASURE.search(name)]
+    if doubtful and not _is_large_and_distinct(table):
+        numbers = [name for name in numbers if name not in doubtful]
+    return [name for name in varying if name not in by_gene], numbers
+
+
+def _is_large_and_distinct(table: LongTable) -> bool:
+    rows, pairs = table.rows.select(pl.len(), pl.struct(table.cell, table.gene).n_unique()).collect().row(0)
+    return bool(rows == pairs > _PROBED_ROWS // 10)
 
 
 def _varying_within(rows: pl.LazyFrame, key: str, names: Sequence[str]) -> list[str]:

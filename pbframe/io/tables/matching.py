@@ -1,14 +1,18 @@
 """Match the names in a counts table to the rows of a sample table."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import PureWindowsPath
 
+import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.audit import AuditTrail
+from pbframe.io.keys import carry, first_rows, group
+from pbframe.io.tables.altered_names import altered_rows
 from pbframe.io.tables.joins import ROW_NUMBER, Lookup, require_distinct
 
 # featureCounts names its columns by path, and a list of files has only file names. Both slashes part a Windows path.
@@ -18,6 +22,8 @@ _SPELLINGS: list[Callable[[str], str]] = [
     lambda name: PureWindowsPath(name).stem,
     lambda name: PureWindowsPath(name).name.split(".")[0],
 ]
+_MOST_NAMES, _MOST_COLUMNS = 20, 10  # for each row of the sample table, since more are genes; and of its columns
+_LANE = re.compile(r"(?i)fastq|lane|flow.?cell|file|path|bam|(^|[^a-z])(run|fq[12]?|r[12]|read.?[12]|unit)($|[^a-z])")
 _CASES: list[Callable[[str], str]] = [str, str.casefold]
 
 
@@ -28,6 +34,7 @@ class Match:
     column: str  # of the sample table
     rows: list[int | None]  # for each name, its row in the sample table
     rivals: Sequence[str] = ()  # columns that hold as many of the names, in other rows
+    altered: bool = False  # whether the names match only once what a program did to them is undone
 
     @property
     def found(self) -> int:
@@ -45,6 +52,14 @@ def best_match(samples: Lookup, *namings: Sequence[str]) -> Match:
             best = max(best, _best_column(samples, names, case), key=lambda match: match.found)
         if best.found >= enough:
             break
+    if (
+        best.found < min(len(namings[0]), samples.frame.height)
+        and len(namings[0]) <= _MOST_NAMES * samples.frame.height
+    ):
+        for column, naming in product(samples.frame[:, :_MOST_COLUMNS], namings):
+            if column.name == samples.frame.columns[0] or column.dtype == pl.String:
+                rows = altered_rows(naming, samples.names(column.name).to_list())
+                best = max(best, Match(column.name, rows, altered=True), key=lambda match: match.found)
     return best
 
 
@@ -62,6 +77,23 @@ def _best_column(samples: Lookup, names: Sequence[str], case: Callable[[str], st
     return replace(
         best, rivals=[match.column for match in matches if match.found == best.found and match.rows != best.rows]
     )
+
+
+def without_lanes(samples: Lookup, *keys: str) -> tuple[Lookup, dict[str, list[str]]]:
+    """One row for each sample of a sheet that has one for each lane, and the columns that differ between lanes."""
+    names = pl.DataFrame([samples.names(key) for key in keys])
+    if not names.is_duplicated().any() or any(name.has_nulls() for name in names):
+        return samples, {}
+    distinct, codes = group(names)
+    _, varying = carry(samples.frame.drop(keys), codes, distinct)
+    if not any(map(_LANE.search, varying)):
+        return samples, {}
+    rows = np.sort(first_rows(codes, distinct.height))
+    notice = f"{samples.label} has a row for each lane, so {listing(varying)} could not describe whole samples."
+    table = samples.table and replace(samples.table, columns=[column.gather(rows) for column in samples.table.columns])
+    return replace(
+        samples, frame=samples.frame[rows].drop(varying), table=table, notices=(*samples.notices, notice)
+    ), varying
 
 
 def audit_match(match: Match, names: Sequence[str], samples: Lookup, label: str) -> AuditTrail:
@@ -86,6 +118,9 @@ def audit_match(match: Match, names: Sequence[str], samples: Lookup, label: str)
     trail = AuditTrail(notices=samples.notices)
     if match.column != samples.frame.columns[0]:
         trail = trail.noting([f"The counts were matched to column {match.column!r} of {samples.label}."])
+    if match.altered:
+        pairs = (f"{name!r} as {theirs[row]!r}" for name, row in zip(names, match.rows, strict=True) if row is not None)
+        trail = trail.noting([f"The names in {label} differ from those in {samples.label}. Read {listing(pairs, 3)}."])
     for lost, lack, table in (
         (undescribed, f"no row in {samples.label}", label),
         (uncounted, "no counts", samples.label),

@@ -9,8 +9,9 @@ from urllib.parse import unquote
 import polars as pl
 
 from pbframe.errors import PbframeError
-from pbframe.io.files import existing, is_path, reading, suffix
+from pbframe.io.files import existing, files_below, is_path, reading, suffix
 from pbframe.io.frames import free_name, from_pandas_column, is_pandas, tidy
+from pbframe.io.signatures import format_of
 from pbframe.io.tables import excel
 from pbframe.io.tables.grid import Table
 from pbframe.io.tables.numbers import stray_word
@@ -18,13 +19,13 @@ from pbframe.io.tables.text import read_text
 
 PANDAS_INDEX = "__index_level_0__"  # the column in which pandas stores an unnamed index
 
+_PARQUET = (".parquet", ".pq")
 _R_FILE = "an R object. Export it from R as h5ad, as a 10x folder or as a TSV file"
-_CELL_LEVEL = "cell-level data, not a table. Open it with scan_cells"
+_CELL_LEVEL = "a matrix, not a table. Open cells with scan_cells"
 _NO_TABLES = {
     **dict.fromkeys((".rds", ".rda", ".rdata", ".qs", ".h5seurat"), _R_FILE),
-    **dict.fromkeys((".h5ad", ".h5", ".zarr", ".mtx"), _CELL_LEVEL),
-    ".loom": "a loom file. Convert it to h5ad with anndata",
-    ".zip": "a zip archive. Unpack it first",
+    **dict.fromkeys((".h5ad", ".h5", ".zarr", ".mtx", "hdf5"), _CELL_LEVEL),
+    **dict.fromkeys(("zip", "zstd", ".tar", ".tgz"), "an archive. Unpack it first"),
 }
 
 
@@ -43,16 +44,24 @@ class TableOptions:
 
 
 def is_parquet(path: Path) -> bool:
-    return suffix(path) in (".parquet", ".pq") or (path.is_dir() and bool(parquet_files(path)))
+    return bool(parquet_files(path)) if path.is_dir() else suffix(path) in _PARQUET or format_of(path) == "parquet"
 
 
 def parquet_files(path: Path) -> list[Path]:
+    """As for other readers, names that start with a dot or an underscore are no data."""
     if not path.is_dir():
         return [path]
-    found = (file for pattern in ("*.parquet", "*.pq") for file in path.rglob(pattern) if file.is_file())
-    return sorted(
-        file for file in found if not any(part.startswith((".", "_")) for part in file.relative_to(path).parts)
-    )
+    files = [
+        file for file in files_below(path) if not any(p.startswith((".", "_")) for p in file.relative_to(path).parts)
+    ]
+    found = [
+        file for file in files if file.suffix.lower() in _PARQUET or (not file.suffix and format_of(file) == "parquet")
+    ]
+    holding = {folder for file in found for folder in file.parents}
+    for folder in holding:
+        if folder.is_relative_to(path) and (bare := [one for one in folder.glob("*=*/") if one not in holding]):
+            raise PbframeError(f"The partition {bare[0]} holds no parquet file. Restore its files, or remove it.")
+    return found
 
 
 def partition(folder: Path, file: Path) -> dict[str, str | None]:
@@ -65,8 +74,30 @@ def scan_parquet_file(path: Path, file: Path) -> pl.LazyFrame:
     """Partition values are text, since polars would read the id 001 as a number."""
     scan = pl.scan_parquet(file, glob=False, hive_partitioning=False)
     stored = scan.collect_schema()
+    if unsure := [name for name, dtype in stored.items() if dtype == pl.Categorical]:
+        from pyarrow.parquet import ParquetFile
+
+        with ParquetFile(file) as opened:
+            ordered = [name for name in unsure if getattr(opened.schema_arrow.field(name).type, "ordered", False)]
+            scan = scan.cast(_declared_orders(opened.read(ordered)))
     values = partition(path, file).items()
     return scan.with_columns(pl.lit(value, pl.String).alias(name) for name, value in values if name not in stored)
+
+
+def _declared_orders(table: Any) -> dict[Any, pl.Enum]:
+    """The type of each ordered column of an Arrow table. polars drops the order that pandas stored."""
+    return {
+        field.name: pl.Enum(column.unify_dictionaries().chunk(0).dictionary.to_pylist())
+        for field, column in zip(table.schema, table.columns, strict=True)
+        if getattr(field.type, "ordered", False) and column.num_chunks and "string" in str(field.type.value_type)
+    }
+
+
+def read_feather(path: Path) -> pl.DataFrame:
+    from pyarrow.feather import read_table
+
+    table = read_table(path, memory_map=False)
+    return pl.DataFrame(table).cast(_declared_orders(table))
 
 
 def scan_parquet(path: Path) -> pl.LazyFrame:
@@ -91,10 +122,16 @@ def _open_file(path: Path, options: TableOptions, most_rows: int | None) -> Tabl
         with reading(path):
             frame = scan_parquet(path).slice(0, most_rows).collect()
         return index_first(Table.of(path.name, frame))
-    if suffix(path) in excel.SUFFIXES:
+    content = format_of(path)
+    if content == "feather":
+        with reading(path):
+            return index_first(Table.of(path.name, read_feather(path)))
+    if suffix(path) in excel.SUFFIXES and content in ("zip", "xls"):
         return excel.read_sheet(path, options.sheet, options.decimal, options.sheet_keyword)
-    if suffix(path) in _NO_TABLES:
-        raise PbframeError(f"{path} is {_NO_TABLES[suffix(path)]}.")
+    if content == "xls":
+        raise PbframeError(f"Cannot read {path}: it is not of the format that its name says. Correct the name.")
+    if what := _NO_TABLES.get(suffix(path)) or _NO_TABLES.get(content or ""):
+        raise PbframeError(f"{path} is {what}.")
     if path.is_dir():
         raise PbframeError(f"{path} is a folder without parquet files. Give a file, or a list of files.")
     return read_text(path, options.encoding, options.decimal, most_rows)

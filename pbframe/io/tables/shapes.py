@@ -9,7 +9,9 @@ from pbframe.io.tables.grid import Table
 from pbframe.io.tables.numbers import looks_numeric
 from pbframe.io.tables.wide import GENE_HEADER
 
-CELL_COLUMNS = ("cell", "barcode", "cell_id", "cell_barcode")
+CELL_COLUMNS = ("cell", "barcode", "cell_id", "cell_barcode", "cell_index")
+_GENE_COLUMNS = ("gene", "gene_id", "feature", "bioproduct")
+_COUNT_COLUMNS = ("count", "counts", "RSEC_Adjusted_Molecules")  # the last of each are BD Rhapsody's
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ def find_column(table: Table, given: str | None, *usual: str) -> int | None:
 
 def long_columns(table: Table, gene: str | None, count: str | None, *, required: bool = False) -> LongColumns | None:
     """Where the genes and counts of a long table are, or None for a table of another shape."""
-    genes, counts = find_column(table, gene, "gene", "gene_id", "feature"), find_column(table, count, "count", "counts")
+    genes, counts = find_column(table, gene, *_GENE_COLUMNS), find_column(table, count, *_COUNT_COLUMNS)
     if genes is not None and counts is not None and genes != counts and len(table.names) > 2:
         return LongColumns(genes, counts)
     if required or count is not None:
@@ -54,7 +56,7 @@ def headed(table: Table, sample: str) -> Table:
     if len(table.names) > 3 or (len(table.names) == 3 and looks_numeric(table.names[1])):
         raise PbframeError(
             f"{table.label} seems to have no header: it starts with {', '.join(table.names[:4])}. Add a line that "
-            "starts with gene and names each sample. Of a STAR file, keep only the column for your strandedness."
+            "starts with gene and names each sample."
         )
     columns = [pl.concat([pl.Series(c.name, [name]), c]) for name, c in zip(table.names, table.columns, strict=True)]
     return replace(

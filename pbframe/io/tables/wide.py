@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from pbframe.errors import PbframeError, listing, unknown
+from pbframe.io.features import summary_rows
 from pbframe.io.frames import as_text
 from pbframe.io.gene_names import gene_table
 from pbframe.io.tables.count_columns import stack_counts
@@ -21,20 +22,18 @@ GENE_HEADER = re.compile(
 )
 # Numeric columns that describe the genes. The first five are those of featureCounts.
 _GENE_ANNOTATION = re.compile(
-    r"chr|start|end|strand|length|chrom(osome)?|width|gc|(gene|exon|effective).?(length|id)|entrez.*|totals?|sum",
+    r"((gene|exon|transcript|tx|cds|feature|eff|effective|mean|merged)[_. ]?)*"
+    r"(chr|start|end|stop|strand|len|length|chrom|chromosome|seqnames?|width|gc|tss)"
+    r"([_. ]?(position|pos|name|bp|content))?"
+    r"|(gene|exon|tax).?id|entrez.*|totals?|sum|base.?mean|log2?.?(fc|fold.?change)|p.?(val|value|adj)|fdr",
     re.IGNORECASE,
 )
+NORMALISED = re.compile(r"(?i)(^|[^a-z])(log2?)?(tpm|[fr]pkm|cpm)s?($|[^a-z0-9])")
 # Numeric columns that describe the cells or samples. Case matters: AGE and DOSE could be genes.
 _ROW_ANNOTATION = re.compile(
     r"([Aa]ge|[Ss]ex|[Bb]atch|[Dd]onor|[Pp]atient|[Ss]ubject|[Ss]ample|[Cc]ell|[Cc]luster|[Cc]ondition|[Gg]roup|"
     r"[Rr]eplicate|[Dd]ose|[Tt]ime|leiden|louvain|library|n|nCount|nFeature|total|pct|percent|log1p)([_. ].*)?"
 )
-# What htseq-count, STAR and spreadsheets add to the genes.
-_SUMMARY_ROWS = [
-    *("no_feature", "ambiguous", "too_low_aQual", "not_aligned", "alignment_not_unique"),
-    *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
-    *("Total", "TOTAL", "total", "Total:", "Totals", "Grand Total", "Sum", "SUM"),
-]
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,8 @@ class CountMatrix:
     genes: pl.DataFrame
     counts: np.ndarray
     notices: tuple[str, ...] = ()
+    gene_offsets: np.ndarray | None = None  # shaped like the counts
+    unread: tuple[str, ...] = ()  # columns of numbers that the sample table does not name
 
 
 def holds_numbers(table: Table, position: int) -> bool:
@@ -64,27 +65,31 @@ def without_row_numbers(table: Table) -> Table:
 
 
 def genes_in_rows(table: Table, gene: str | None, samples: Collection[str], fractional: bool) -> CountMatrix:
-    """A column is a sample if the sample table names it, or else if it holds numbers and is no known annotation."""
+    """The samples are the columns that the sample table names, or without one, all numbers but known annotation."""
     if gene is not None and gene not in table.names:
         raise unknown("column", gene, table.names, table.label)
     naming = table.names.index(gene) if gene else gene_column(table, samples)
     others = [position for position in range(len(table.names)) if position != naming]
-    counted = [
-        position
-        for position in others
-        if table.names[position] in samples
-        or (holds_numbers(table, position) and not _GENE_ANNOTATION.fullmatch(table.names[position]))
-    ]
+    numeric = [at for at in others if table.names[at] not in samples and _may_hold_counts(table, at)]
+    counted = [at for at in others if table.names[at] in samples] if samples else numeric
     if not counted or not table.height:
-        raise PbframeError(f"{table.label} holds no counts: its header is {listing(table.names)}. Check the file.")
+        remedy = "Give counts, not TPM or FPKM." if any(map(NORMALISED.search, table.names)) else "Check the file."
+        raise PbframeError(f"{table.label} holds no counts: its header is {listing(table.names)}. {remedy}")
     table.require_distinct_names()
     table, names, notices = _without_summaries(table, naming)
     columns = table.pick(counted)
     counts = stack_counts(columns, fractional, lambda at, row: _place(names[row], row, columns.names[at]))
-    annotation = as_metadata(table.pick(sorted(set(others) - set(counted))))
+    annotation = as_metadata(table.pick(sorted(set(others) - {*counted, *numeric})))
     if doubtful := [column.name for column in annotation if column.dtype.is_numeric() or not column.count()]:
         notices.append(f"The columns {listing(doubtful)} were read as gene annotation, not as counts.")
-    return CountMatrix(pl.DataFrame({"sample": columns.names}), gene_table(names, annotation), counts, tuple(notices))
+    unread = tuple(table.names[at] for at in numeric) if samples else ()
+    units = pl.DataFrame({"sample": columns.names})
+    return CountMatrix(units, gene_table(names, annotation), counts, tuple(notices), unread=unread)
+
+
+def _may_hold_counts(table: Table, position: int) -> bool:
+    name = table.names[position]
+    return holds_numbers(table, position) and not (_GENE_ANNOTATION.fullmatch(name) or NORMALISED.search(name))
 
 
 def _place(gene: str | None, row: int, sample: str) -> str:
@@ -108,12 +113,11 @@ def gene_column(table: Table, samples: Collection[str]) -> int:
 
 def _without_summaries(table: Table, naming: int) -> tuple[Table, pl.Series, list[str]]:
     names = table.text(naming)
-    summary = (names.is_in(_SUMMARY_ROWS) | names.str.starts_with("__")).fill_null(False)
+    summary, notices = summary_rows(names)
     if not summary.any():
         return table, names, []
-    notice = f"Left out the rows {listing(names.filter(summary))}, which are summaries and not genes."
     genes = replace(table, columns=[column.filter(~summary) for column in table.columns])
-    return genes, names.filter(~summary), [notice]
+    return genes, names.filter(~summary), notices
 
 
 def split_gene_columns(table: Table, metadata: Collection[str]) -> tuple[list[int], list[int], tuple[str, ...]]:
