@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from pbframe.api.spec import DesignSpec
     from pbframe.data.cells import Cells, scan_cells
     from pbframe.data.pseudobulk import Pseudobulk
-    from pbframe.data.read import read_pseudobulk
-    from pbframe.design.language.contrasts import Contrast, coef, cond, term, versus
+    from pbframe.data.read import read_abundance, read_pseudobulk
+    from pbframe.design.language.contrasts import Contrast, coef, cond, markers, term, versus
     from pbframe.specfile.run import run
 
 __all__ = [
@@ -26,6 +26,8 @@ __all__ = [
     "Pseudobulk",
     "coef",
     "cond",
+    "markers",
+    "read_abundance",
     "read_pseudobulk",
     "run",
     "scan_cells",
@@ -37,8 +39,8 @@ __all__ = [
 _HOMES = {
     "data.cells": ("Cells", "scan_cells"),
     "data.pseudobulk": ("Pseudobulk",),
-    "data.read": ("read_pseudobulk",),
-    "design.language.contrasts": ("Contrast", "coef", "cond", "term", "versus"),
+    "data.read": ("read_abundance", "read_pseudobulk"),
+    "design.language.contrasts": ("Contrast", "coef", "cond", "markers", "term", "versus"),
     "api.check": ("Check",),
     "api.fit": ("Fit",),
     "api.spec": ("DesignSpec",),

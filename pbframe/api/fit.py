@@ -1,8 +1,9 @@
 """The outcome of a fit. Each table is computed when it is first asked for."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import polars as pl
 
 from pbframe.api import fit_tables
+from pbframe.api.across_tables import Across
 from pbframe.api.cached import cached_table
 from pbframe.api.check import Check, design_notices, study_of
 from pbframe.data.display import Page
@@ -23,16 +25,20 @@ from pbframe.diagnostics.findings import findings
 from pbframe.diagnostics.influence import influence
 from pbframe.diagnostics.residual_table import lazy_residuals
 from pbframe.errors import PbframeError, listing
-from pbframe.fitting.across_strata import fit_strata, test_strata
-from pbframe.fitting.columns import notice_table, stacked
+from pbframe.fitting.across_strata import by_contrast, fit_strata, test_strata
+from pbframe.fitting.columns import notice_table, plain, stacked
 from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.io.gene_names import symbol_column
+from pbframe.io.tables.gene_set_files import read_gene_sets
 from pbframe.questions import prediction
+from pbframe.questions.gene_sets import GeneSets, set_rows
 from pbframe.tasks import ordered_map
 
 if TYPE_CHECKING:
     from pbframe.report.plots import Plots
 
 Spec = TypeVar("Spec", bound=Settings)
+Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,14 +48,63 @@ class Fit(Generic[Spec]):
     spec: Spec
     _study: Study
     _bulk: Pseudobulk
-    _strata: list[StratumFit]
+    _fitted: list[StratumFit] | None  # none in a fit that was loaded, until they are needed
     _results: pl.DataFrame
+    _answers: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    _names_genes: bool = False  # whether the features' column is `gene` even if they are cell types, as plots expect
 
     @classmethod
     def of(cls, spec: Spec, bulk: Pseudobulk, executor: Executor | None) -> "Fit[Spec]":
         study = study_of(spec, bulk)
-        strata = fit_strata(study, bulk.sums(executor), executor)
+        strata = fit_strata(study, bulk.sums(executor), bulk._profiles, executor)
         return cls(spec, study, bulk, strata, test_strata(strata, study.hypotheses, executor))
+
+    @cached_property
+    def _strata(self) -> list[StratumFit]:
+        return self._fitted or fit_strata(self._study, self._bulk.sums(), self._bulk._profiles, None)
+
+    @cached_property
+    def _genes(self) -> pl.DataFrame:
+        """`gene`, and any symbol."""
+        return plain(self._bulk.genes[[name for name in ("gene", self.symbol_column) if name]])
+
+    def _named(self, table: Table) -> Table:
+        """With the features' column under its public name."""
+        is_kept = self._names_genes or self.feature == "gene"
+        return table if is_kept else table.rename({"gene": self.feature}, strict=False)
+
+    def _with_symbols(self, results: pl.DataFrame) -> pl.DataFrame:
+        if self.symbol_column is None or self.symbol_column in results.columns:
+            return results.clone()
+        symbols = pl.concat([self._genes[self.symbol_column]] * (results.height // self._genes.height))
+        return results.clone().insert_column(results.get_column_index("gene") + 1, symbols)
+
+    @property
+    def feature(self) -> str:
+        """What was counted: `gene`, or for numbers of cells the column that named their types."""
+        return self._bulk.feature
+
+    @cached_property
+    def symbol_column(self) -> str | None:
+        """The column of the gene annotation that holds symbols, if the genes are named by something else."""
+        return symbol_column(self._bulk.genes)
+
+    @cached_property
+    def across(self) -> Across:
+        """Questions about several strata: `average`, `specific`, `between`, `borrowed` and `ambient`."""
+        return Across(self._study, partial(getattr, self, "_strata"), self._results, self._genes)
+
+    def gene_sets(self, sets: Any, *, null: str = "no_change", encoding: str | None = None) -> pl.DataFrame:
+        """A row for each stratum, contrast and gene set, tested with the units as the replicates.
+
+        Args:
+            sets: A GMT file, a dict of lists, or a table of `gene_set` and `gene`. Symbols match too.
+            null: `"no_change"` asks whether the set's genes change on average, and `"other_genes"` whether they
+                change more than the rest.
+            encoding: That of a text file, if not UTF-8.
+        """
+        matched = GeneSets.of(read_gene_sets(sets, encoding), self._genes, null)
+        return by_contrast(self._study, self._strata, self._results, partial(set_rows, matched, null))
 
     @cached_property
     def check(self) -> Check:
@@ -63,10 +118,10 @@ class Fit(Generic[Spec]):
     def stratum_keys(self) -> tuple[str, ...]:
         return self._bulk.stratum_keys
 
-    @property
+    @cached_table
     def results(self) -> pl.DataFrame:
         """A row for each stratum, contrast and gene, untested ones too."""
-        return self._results.clone()
+        return self._named(self._with_symbols(self._results))
 
     @cached_table
     def summary(self) -> pl.DataFrame:

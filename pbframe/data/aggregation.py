@@ -36,6 +36,7 @@ class Task:
     profiles: np.ndarray
     genes: range
     fractional: bool
+    detects: bool
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ class Subtotal:
     profiles: np.ndarray
     genes: range
     sums: np.ndarray
+    detected: np.ndarray | None
 
 
 def run_task(task: Task) -> Subtotal:
-    window = Window(task.profiles, task.genes, task.fractional)
+    window = Window(task.profiles, task.genes, task.fractional, task.detects)
     try:
         with reading(task.label):
             for block in task.blocks:
@@ -60,11 +62,13 @@ def run_task(task: Task) -> Subtotal:
     largest = sums.max(axis=1)
     if sums.dtype == np.float64 and not task.fractional and largest.max() < 2**32:
         sums = sums.astype(np.uint32)
-    hit = largest > 0
-    return Subtotal(task.source, task.profiles[hit], task.genes, sums if hit.all() else sums[hit])
+    hit, detected = slice(None) if largest.all() else largest > 0, window.detected()
+    return Subtotal(task.source, task.profiles[hit], task.genes, sums[hit], None if detected is None else detected[hit])
 
 
-def _tasks_of(number: int, source: Source, codes: np.ndarray, fractional: bool) -> Iterator[Task]:
+def _tasks_of(
+    number: int, source: Source, codes: np.ndarray, fractional: bool, detects: bool = False
+) -> Iterator[Task]:
     task, values = None, 0
     with reading(source.label):
         for block in source.matrix.blocks(codes):
@@ -80,7 +84,10 @@ def _tasks_of(number: int, source: Source, codes: np.ndarray, fractional: bool) 
                     values += block.size
                     continue
                 yield task
-            task, values = Task(number, source.label, [block], block.profiles, block.genes, fractional), block.size
+            task, values = (
+                Task(number, source.label, [block], block.profiles, block.genes, fractional, detects),
+                block.size,
+            )
     if task:
         yield task
 
@@ -115,6 +122,7 @@ class Aggregation:
     profiles: int
     genes: pl.DataFrame
     fractional: bool
+    detects: bool = False  # whether to count the cells in which each gene is seen
     _once: _Once = field(default_factory=_Once, init=False)
 
     def keep_profiles(self, keep: np.ndarray) -> Summable:
@@ -130,14 +138,15 @@ class Aggregation:
     def compute(self, executor: Executor | None) -> Sums:
         with self._once.lock:
             if self._once.sums is None:
-                self._once.sums = Sums(self.genes, self._add_up(executor))
+                self._once.sums = self._add_up(executor)
             return self._once.sums
 
-    def _add_up(self, executor: Executor | None) -> np.ndarray:
+    def _add_up(self, executor: Executor | None) -> Sums:
         require_room(self.profiles, self.genes.height)
         stamps = {path: stamp for source in self.sources for path, stamp in source.stamps.items()}
         require_unchanged(stamps)
-        total = np.zeros((self.profiles, self.genes.height), np.float64 if self.fractional else np.int64)
+        counts = np.zeros((self.profiles, self.genes.height), np.float64 if self.fractional else np.int64)
+        total = Sums(self.genes, counts, detected=np.zeros(counts.shape, np.uint32) if self.detects else None)
         with unchanged(stamps):
             try:
                 for number, source in enumerate(self.sources if self.fractional else ()):
@@ -152,16 +161,19 @@ class Aggregation:
     def _tasks(self) -> Iterator[Task]:
         for number, (source, codes) in enumerate(zip(self.sources, self.codes, strict=True)):
             if (codes >= 0).any():
-                yield from _tasks_of(number, source, codes, self.fractional)
+                yield from _tasks_of(number, source, codes, self.fractional, self.detects)
 
-    def _add_subtotal(self, total: np.ndarray, subtotal: Subtotal) -> None:
+    def _add_subtotal(self, total: Sums, subtotal: Subtotal) -> None:
         places = self.places[subtotal.source][subtotal.genes.start : subtotal.genes.stop]
         taken = np.flatnonzero(places >= 0)
         ours, theirs = _as_slice(places[taken]), _as_slice(taken)
         for profile, row in zip(subtotal.profiles.tolist(), subtotal.sums, strict=True):
             if row.dtype == np.float64 and row.max() > LARGEST_COUNT:
                 raise not_a_count(row.max(), f"a sum of {self.sources[subtotal.source].label}")
-            total[profile, ours] += row[theirs].astype(total.dtype)
+            total.counts[profile, ours] += row[theirs].astype(total.counts.dtype)
+        if total.detected is not None and subtotal.detected is not None:
+            for profile, row in zip(subtotal.profiles.tolist(), subtotal.detected, strict=True):
+                total.detected[profile, ours] += row[theirs]
 
 
 def _as_slice(positions: np.ndarray) -> np.ndarray | slice:

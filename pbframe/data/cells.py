@@ -79,18 +79,30 @@ class Cells:
         return self._join(*read_joined(table, on, TableOptions(encoding, decimal, sheet)))
 
     def pseudobulk(
-        self, sample: Keys, by: Keys = None, min_cells: int = 10, agg: Mapping[str, pl.Expr] | None = None
+        self,
+        sample: Keys,
+        by: Keys = None,
+        min_cells: int = 10,
+        agg: Mapping[str, pl.Expr] | None = None,
+        *,
+        detected: bool = False,
     ) -> Pseudobulk:
         """Plan one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
 
         Every column that is constant within profiles travels with them. `agg` summarises others.
+        With `detected`, the same pass also counts the cells in which each gene is seen.
         """
         keys = key_names(sample, "sample"), key_names(by, "by")
         grouping = group_cells(self._table, *keys, min_cells, agg or {}, self._trail)
         ends = np.cumsum([len(codes) for codes in self._aggregation.codes])
         codes = np.full(ends[-1], -1, np.int32)
         codes[self._rows] = grouping.codes
-        plan = replace(self._aggregation, codes=np.split(codes, ends[:-1]), profiles=grouping.profiles.table.height)
+        plan = replace(
+            self._aggregation,
+            codes=np.split(codes, ends[:-1]),
+            profiles=grouping.profiles.table.height,
+            detects=detected,
+        )
         return Pseudobulk(grouping.profiles, plan, grouping.trail, self.sources)
 
     def _join(self, lookup: Lookup, pairs: Mapping[str, str]) -> "Cells":

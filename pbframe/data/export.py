@@ -58,6 +58,7 @@ def as_anndata(profiles: Profiles, sums: Sums) -> Any:
     obs, var = profiles.table.to_pandas(), sums.genes.to_pandas().set_index("gene")
     obs.index = profiles.names
     layers = {} if sums.gene_offsets is None else {OFFSET_LAYER: np.array(sums.gene_offsets)}
+    layers |= {} if sums.detected is None else {"n_detected": np.array(sums.detected)}
     keys = zip(KEY_ENTRIES, (profiles.sample_keys, profiles.stratum_keys), strict=True)
     uns = {entry: list(names) for entry, names in keys if names}
     return anndata.AnnData(np.array(sums.counts), obs=obs, var=var, layers=layers, uns=uns)

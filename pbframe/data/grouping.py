@@ -54,11 +54,11 @@ def group_cells(
 
 
 def _with_labels(cells: pl.DataFrame, codes: np.ndarray, sized: pl.DataFrame, chosen: np.ndarray) -> pl.DataFrame:
-    """Some profiles with their text columns, so that a level which lost all its cells is still known."""
-    text = [column for column in cells if column.dtype in (pl.String, pl.Enum) and column.name not in sized.columns]
+    """Some profiles with the columns that describe them, so that a level which lost all its cells is still known."""
+    others = [column for column in cells if column.name not in sized.columns and column.dtype != pl.Object]
     rows = sized.filter(chosen)
     # A column such as the barcode is constant in a profile of one cell, and describes no profile.
-    describing = [column for column in text if column.n_unique() <= sized.height]
+    describing = [column for column in others if column.n_unique() <= sized.height]
     return rows.hstack(carry(describing, renumber(codes, chosen), rows)[0])
 
 
@@ -80,7 +80,8 @@ def _large_and_complete(
             f"Left out {counted(int(small.sum()), 'profile')} of {reason}: {listing(labels(keys.filter(small)))}."
         )
         lost = describe(small)
-        trail, keep = replace(trail.dropping(lost, reason), small_profiles=lost), keep & ~small
+        shown = lost.select(pl.selectors.by_name(sized.columns) | pl.selectors.string() | pl.selectors.enum())
+        trail, keep = replace(trail.dropping(shown, reason), small_profiles=lost), keep & ~small
     if not keep.any():
         raise PbframeError(f"No profile is left. {' '.join(notices)} Check sample and by, or lower min_cells.")
     return keep, trail.noting(notices)

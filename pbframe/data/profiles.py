@@ -14,6 +14,12 @@ class Profiles:
     sample_keys: tuple[str, ...]
     stratum_keys: tuple[str, ...]
     varying: Mapping[str, list[str]]
+    feature: str = "gene"  # what is counted; for numbers of cells, the column that named their types
+    reference: str | None = None  # for numbers of cells, the type that the others are compared with
+
+    @property
+    def counts_cells(self) -> bool:
+        return self.feature != "gene"
 
     @property
     def keys(self) -> list[str]:

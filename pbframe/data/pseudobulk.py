@@ -8,14 +8,17 @@ from typing import Any
 
 import polars as pl
 
+from pbframe.data.abundance import FILTERED, abundance_of
 from pbframe.data.display import Page, preview
 from pbframe.data.export import as_anndata, exporter
 from pbframe.data.profiles import Profiles
+from pbframe.data.regrouping import summed_by
 from pbframe.data.sums import Summable, Sums
 from pbframe.data.verbs import add_columns, keep_mask
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.audit import AuditTrail
 from pbframe.io.files import PathLike
+from pbframe.io.keys import Keys, key_names
 from pbframe.io.stored import Stored, write_stored
 from pbframe.io.tables.joins import JoinKeys, join, read_joined
 from pbframe.io.tables.opening import TableOptions
@@ -52,6 +55,11 @@ class Pseudobulk:
         return self._counts.genes.clone()
 
     @property
+    def feature(self) -> str:
+        """What is counted: `gene`, or for numbers of cells the column that named their types."""
+        return self._profiles.feature
+
+    @property
     def varying(self) -> Mapping[str, list[str]]:
         """The columns that vary within a profile and so did not travel, each with some samples where it does."""
         return dict(self._profiles.varying)
@@ -79,7 +87,9 @@ class Pseudobulk:
         sums = self.sums()
         profile, gene = (pl.int_range(pl.len()) // sums.genes.height, pl.int_range(pl.len()) % sums.genes.height)
         return pl.LazyFrame({"count": sums.counts.ravel()}).select(
-            *(pl.lit(key).gather(profile) for key in keys), pl.lit(sums.genes["gene"]).gather(gene), "count"
+            *(pl.lit(key).gather(profile) for key in keys),
+            pl.lit(sums.genes["gene"]).gather(gene).alias(self.feature),
+            "count",
         )
 
     def filter(self, *predicates: Any, **equals: Any) -> "Pseudobulk":
@@ -87,7 +97,7 @@ class Pseudobulk:
         table = self._profiles.table
         mask, notices = keep_mask(table, predicates, equals, _TABLE)
         shown = [name for name in table.columns if name in (*self._profiles.keys, "n_cells")]
-        trail = self._trail.noting(notices).dropping(table[shown].filter(~mask), "filter on samples")
+        trail = self._trail.noting(notices).dropping(table[shown].filter(~mask), FILTERED)
         profiles = replace(self._profiles, table=table.filter(mask))
         return replace(self, _profiles=profiles, _counts=self._counts.keep_profiles(mask.to_numpy()), _trail=trail)
 
@@ -100,7 +110,10 @@ class Pseudobulk:
                 f"After with_columns, {listing(keys.columns)} no longer tell the profiles apart. "
                 "Give the new column another name, or change the keys before the counts are summed."
             )
-        return self._with_table(table, notices)
+        before = self._profiles.table
+        changed = [column.name for column in before if not column.equals(table[column.name])]
+        trail = replace(self._trail, small_profiles=self._trail.small_profiles.drop(changed, strict=False))
+        return replace(self, _trail=trail)._with_table(table, notices)
 
     def join(
         self,
@@ -121,6 +134,25 @@ class Pseudobulk:
         """Keep genes by name or annotation. Library sizes count only the genes that are kept."""
         mask, notices = keep_mask(self._counts.genes, predicates, {}, "the gene table", strict=False)
         return replace(self, _counts=self._counts.keep_genes(mask.to_numpy()), _trail=self._trail.noting(notices))
+
+    def regroup(self, sample: Keys = None, by: Keys = None) -> "Pseudobulk":
+        """The same sums under other keys. Profiles that then share their keys are added, and so are their `n_cells`.
+
+        Args:
+            sample: The column or columns that identify a sample; by default the present ones.
+            by: The column or columns that identify a stratum. Without it, there are no strata.
+        """
+        by = key_names(by, "by")
+        sample = key_names(sample, "sample") or tuple(key for key in self.sample_keys if key not in by)
+        return Pseudobulk(*summed_by(self._profiles, self.sums(), self._trail, sample, by), self.sources)
+
+    def abundance(self, reference: str | None = None) -> "Pseudobulk":
+        """The number of cells of each stratum in each sample, small and empty profiles included. No count is read.
+
+        Args:
+            reference: A type that is known not to change. The others are then compared with it, not with all cells.
+        """
+        return Pseudobulk(*abundance_of(self._profiles, self._trail, reference), self.sources)
 
     def sums(self, executor: Executor | None = None) -> Sums:
         """The genes, and a row of counts for each row of `samples`. They are computed once."""
@@ -151,6 +183,9 @@ class Pseudobulk:
             stratum_keys=self.stratum_keys,
             varying=dict(self.varying),
             trail=self._trail,
+            detected=sums.detected,
+            feature=self._profiles.feature,
+            reference=self._profiles.reference,
         )
         write_stored(stored, path)
 
@@ -164,7 +199,8 @@ class Pseudobulk:
         return replace(self, _profiles=profiles, _trail=self._trail.noting(notices))
 
     def _page(self) -> Page:
-        title = f"Pseudobulk: {counted(self.samples.height, 'profile')} of {counted(self.genes.height, 'gene')}"
+        noun = "type" if self._profiles.counts_cells else "gene"
+        title = f"Pseudobulk: {counted(self.samples.height, 'profile')} of {counted(self.genes.height, noun)}"
         strata = f", within {listing(self.stratum_keys)}" if self.stratum_keys else ""
         return preview(f"{title}, one for each {listing(self.sample_keys)}{strata}", self.samples, self.notices)
 

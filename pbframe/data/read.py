@@ -1,29 +1,29 @@
 """Counts that are already summed by sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
-
+from pbframe.data.abundance import cell_numbers
 from pbframe.data.profiles import Profiles
 from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.data.regrouping import summed_by
 from pbframe.data.sums import Sums
-from pbframe.errors import PbframeError, counted, listing
+from pbframe.errors import PbframeError
+from pbframe.io.audit import AuditTrail
 from pbframe.io.changes import stamps_of, unchanged
 from pbframe.io.features import genes_among
 from pbframe.io.files import existing, is_path, named_sources, reading
 from pbframe.io.forks import require_own_process
-from pbframe.io.keys import Keys, carry, group, key_columns, key_names, labels, renumber
+from pbframe.io.keys import Keys, key_names
 from pbframe.io.matrices.annotated import is_anndata
 from pbframe.io.normalised import refuse_normalised
 from pbframe.io.pipelines.folders import sample_files
 from pbframe.io.pipelines.sample_files import from_files, is_one_sample
 from pbframe.io.sources import counts_file, is_container
 from pbframe.io.stored import is_stored, read_stored
-from pbframe.io.summed_anndata import from_anndata, stored_keys
+from pbframe.io.summed_anndata import CELL_NUMBERS, from_anndata, stored_keys
 from pbframe.io.tables.gene_offsets import read_gene_offsets
 from pbframe.io.tables.joins import read_lookup
 from pbframe.io.tables.libraries import Libraries, SampleRequest, from_table
@@ -113,7 +113,9 @@ def read_pseudobulk(
     if fractional:
         refuse_normalised(libraries.counts, paths[0].name if paths else "the table of counts")
     sources = tuple(dict.fromkeys([*paths, *(lookup.paths if lookup else ())]))
-    return _sum_by_keys(libraries, sample_keys or libraries.names, stratum_keys, sources)
+    each = Profiles(libraries.table, libraries.names, (), libraries.varying)
+    sums = Sums(libraries.genes, libraries.counts, libraries.gene_offsets)
+    return Pseudobulk(*summed_by(each, sums, libraries.trail, sample_keys or libraries.names, stratum_keys), sources)
 
 
 def _sample_files(counts: Any) -> tuple[dict[str, Any], list[str]]:
@@ -150,80 +152,52 @@ def _genes_only(libraries: Libraries) -> Libraries:
     if keep.all():
         return libraries
     sums = Sums(libraries.genes, libraries.counts, libraries.gene_offsets).keep_genes(keep)
-    return replace(libraries, **vars(sums), trail=libraries.trail.noting(notices))
+    return replace(
+        libraries,
+        genes=sums.genes,
+        counts=sums.counts,
+        gene_offsets=sums.gene_offsets,
+        trail=libraries.trail.noting(notices),
+    )
 
 
 def _reopen(path: Path, sample: tuple[str, ...], by: tuple[str, ...] | None) -> Pseudobulk:
     stored = read_stored(path)
-    sums, trail = Sums(stored.genes, stored.counts, stored.gene_offsets), stored.trail
-    sample, by = sample or stored.sample_keys, stored.stratum_keys if by is None else by
-    if (sample, by) == (stored.sample_keys, stored.stratum_keys):
-        return Pseudobulk(Profiles(stored.samples, sample, by, stored.varying), sums, trail, (path,))
-    libraries = Libraries(
-        stored.samples, sample, stored.genes, stored.counts, trail, stored.varying, stored.gene_offsets
+    keys = stored.sample_keys, stored.stratum_keys
+    profiles = Profiles(stored.samples, *keys, stored.varying, stored.feature, stored.reference)
+    bulk = Pseudobulk(
+        profiles, Sums(stored.genes, stored.counts, stored.gene_offsets, stored.detected), stored.trail, (path,)
     )
-    return _sum_by_keys(libraries, sample, by, (path,))
+    asked = sample or stored.sample_keys, stored.stratum_keys if by is None else by
+    return bulk if asked == keys else bulk.regroup(*asked)
 
 
-def _sum_by_keys(
-    libraries: Libraries, sample: Sequence[str], by: Sequence[str], sources: tuple[Path, ...]
+def read_abundance(
+    table: Any,
+    sample: Keys,
+    by: Keys,
+    *,
+    reference: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
 ) -> Pseudobulk:
-    table, trail = libraries.table, libraries.trail
-    keys, codes = group(key_columns(table, sample, by, "the sample table"))
-    if any(key.has_nulls() for key in keys):
-        complete = keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series().to_numpy()
-        lost = table.filter(~complete[codes])[list(dict.fromkeys([*libraries.names, *keys.columns]))]
-        reason = f"no value for {' or '.join(key.name for key in keys if key.has_nulls())}"
-        notice = (
-            f"Left out {counted(lost.height, 'sample')} with {reason}: {listing(labels(lost[list(libraries.names)]))}."
-        )
-        if not complete.any():
-            raise PbframeError(f"{notice} None is left. Fill in the keys, or choose others.")
-        trail = trail.noting([notice]).dropping(lost, reason)
-        keys, codes = keys.filter(complete), renumber(codes, complete)
-    members = np.flatnonzero(codes >= 0)
-    others = [column for column in table if column.name not in keys.columns]
-    varying: dict[str, list[str]]
-    if len(members) == keys.height:
-        order = members[np.argsort(codes[members])]
-        constant, varying = [column.gather(order) for column in others], {}
-    else:
-        constant, varying = _carry_sums(others, codes, keys)
-        notice = (
-            f"{len(members):,} sets of counts were summed by {listing(keys.columns)} into {keys.height:,} profiles."
-        )
-        trail = trail.noting([notice])
-    profiles = Profiles(keys.hstack(constant), tuple(sample), tuple(by), {**libraries.varying, **varying})
-    sums = Sums(
-        libraries.genes, _add_rows(libraries.counts, codes, keys.height), _pooled_offsets(libraries, codes, keys.height)
-    )
-    return Pseudobulk(profiles, sums, trail, sources)
+    """Read the number of cells of each type in each sample, for a test of their proportions.
 
-
-def _pooled_offsets(libraries: Libraries, codes: np.ndarray, groups: int) -> np.ndarray | None:
-    """Expected counts add up, so a sum's factor is the mean of its libraries' factors, weighted by their sizes."""
-    if libraries.gene_offsets is None:
-        return None
-    sizes = np.maximum(libraries.counts.sum(axis=1, keepdims=True), 1.0)
-    return np.log(_add_rows(sizes * np.exp(libraries.gene_offsets), codes, groups) / _add_rows(sizes, codes, groups))
-
-
-def _carry_sums(
-    columns: list[pl.Series], codes: np.ndarray, keys: pl.DataFrame
-) -> tuple[list[pl.Series], dict[str, list[str]]]:
-    """Numbers of cells add up, like the counts."""
-    cells = [column for column in columns if column.name == "n_cells" and column.dtype.is_numeric()]
-    constant, varying = carry([column for column in columns if not any(column is c for c in cells)], codes, keys)
-    for column in cells:
-        totals = pl.Series("n_cells", _add_rows(column.cast(pl.Float64).to_numpy()[:, None], codes, keys.height)[:, 0])
-        constant.insert(0, totals.fill_nan(None).cast(pl.Int64 if column.dtype.is_integer() else pl.Float64))
-    return constant, varying
-
-
-def _add_rows(values: np.ndarray, codes: np.ndarray, groups: int) -> np.ndarray:
-    if np.array_equal(codes, np.arange(groups)):
-        return values
-    sums = np.zeros((groups, values.shape[1]), values.dtype)
-    for row in np.flatnonzero(codes >= 0):
-        sums[codes[row]] += values[row]
-    return sums
+    Args:
+        table: A frame, a path or `Cells`, with a row for each cell, or with their numbers in a column `n_cells`.
+        sample: The column or columns that identify a sample.
+        by: The column that names the cell types.
+        reference: A type that is known not to change. The others are then compared with it, not with all cells.
+        encoding: That of a text file, if not UTF-8.
+        decimal: `"."` or `","`, where a text file does not show which.
+        sheet: The sheet of a workbook.
+    """
+    require_own_process()
+    sample, by = key_names(sample, "sample"), key_names(by, "by")
+    source = table.metadata if hasattr(table, "pseudobulk") else table
+    cells = read_lookup(source, "the table of cells", TableOptions(encoding, decimal, sheet), [*sample, *by], "cell")
+    frame, trail = cells.frame, AuditTrail(notices=cells.notices)
+    if spelt := [name for name in frame.columns if name.casefold() in CELL_NUMBERS and "n_cells" not in frame.columns]:
+        frame = frame.rename({spelt[0]: "n_cells"})
+    return Pseudobulk(*cell_numbers(frame, sample, by, reference, trail), cells.paths)

@@ -28,6 +28,7 @@ class Sums:
     genes: pl.DataFrame
     counts: np.ndarray
     gene_offsets: np.ndarray | None = None  # of the same shape: natural logs that add to the profiles' own offsets
+    detected: np.ndarray | None = None  # of the same shape: the number of cells in which the gene was seen
 
     def keep_profiles(self, keep: np.ndarray) -> "Sums":
         return self._taken(self.genes, keep, axis=0)
@@ -36,8 +37,8 @@ class Sums:
         return self._taken(self.genes.filter(keep), keep, axis=1)
 
     def _taken(self, genes: pl.DataFrame, keep: np.ndarray, axis: int) -> "Sums":
-        offsets = None if self.gene_offsets is None else self.gene_offsets.compress(keep, axis)
-        return Sums(genes, self.counts.compress(keep, axis), offsets)
+        others = (None if one is None else one.compress(keep, axis) for one in (self.gene_offsets, self.detected))
+        return Sums(genes, self.counts.compress(keep, axis), *others)
 
     def compute(self, executor: Executor | None) -> "Sums":
         return self

@@ -120,7 +120,10 @@ def _unit_notices(stratum: Stratum, tested: Sequence[Verdict]) -> Iterator[Notic
 
 def _contrast_notices(stratum: Stratum, verdict: Verdict) -> Iterator[Notice]:
     label = verdict.hypothesis.label
-    if verdict.partial and verdict.weights is not None:
+    if verdict.partial and verdict.rivals:
+        message = f"{label} leaves out the levels that cannot be compared with it{stratum.where}."
+        yield Notice("partial_test", message, stratum.key, label)
+    elif verdict.partial and verdict.weights is not None:
         tested = np.linalg.matrix_rank(stratum.basis.design.sample_weights(verdict.weights))
         message = (
             f"Only a part of {label} can be estimated{stratum.where}, since some levels or combinations have no "

@@ -1,13 +1,24 @@
 """Resolve contrasts against a model matrix: weights that mean the same in every stratum."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from pbframe.design.language.contrasts import AnyOf, Coef, Cond, Contrast, JointTest, Versus, WholeTerm, levels_of
+from pbframe.design.language.contrasts import (
+    AnyOf,
+    Coef,
+    Cond,
+    Contrast,
+    JointTest,
+    Markers,
+    Versus,
+    WholeTerm,
+    levels_of,
+)
 from pbframe.design.language.formula import variables_of
 from pbframe.design.model_matrix.coding import AbsentLevelError, spelling
 from pbframe.design.model_matrix.coefficients import weighted_columns
@@ -18,7 +29,7 @@ from pbframe.errors import PbframeError, listing
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.layout import Combinations
 
-MOST_LEVELS_SHOWN = 8
+MOST_LEVELS_SHOWN, MOST_MARKED_LEVELS = 8, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +42,7 @@ class Hypothesis:
     variables: frozenset[str] = frozenset()  # those that it sets or tests
     patterns: Sequence[Pattern] = ()  # the groups that it compares, where it names them
     obstacle: str = ""  # why there are no weights
+    rivals: Sequence[tuple[int, "Hypothesis"]] = ()  # of a marker: each difference that must be positive, and its sign
 
 
 class ContrastResolver:
@@ -40,13 +52,16 @@ class ContrastResolver:
         self._matrix, self._encoder = matrix, PatternEncoder(matrix)
 
     def hypotheses(self, contrast: Contrast | Mapping[str, Contrast]) -> list[Hypothesis]:
-        if not isinstance(contrast, Mapping):
-            return [self._hypothesis(one, one.label) for one in self._expand(contrast)]
-        found = [
-            self._hypothesis(one, name if one is given else f"{name}: {one.label}")
-            for name, given in contrast.items()
-            for one in self._expand(given)
-        ]
+        found: list[Hypothesis] = []
+        for name, given in contrast.items() if isinstance(contrast, Mapping) else [("", contrast)]:
+            prefix = f"{name}: " if name else ""
+            if isinstance(given, Markers):
+                found += self._markers(given, prefix)
+            else:
+                found += [
+                    self._hypothesis(one, name if name and one is given else prefix + one.label)
+                    for one in self._expand(given)
+                ]
         if repeated := [label for label, times in Counter(one.label for one in found).items() if times > 1]:
             raise PbframeError(f"Several contrasts would be labelled {repeated[0]!r}. Give one another name.")
         return found
@@ -60,6 +75,21 @@ class ContrastResolver:
             return self._resolve(contrast, label)
         except AbsentLevelError as absent:
             return Hypothesis(label, None, isinstance(contrast, JointTest), obstacle=str(absent))
+
+    def _markers(self, contrast: Markers, prefix: str) -> Iterator[Hypothesis]:
+        """One for each level. Two levels share one hypothesis of their difference, so that only one can lead."""
+        name, table = contrast.variable, self._matrix.table
+        self._check_variable(name)
+        if not 1 < len(levels := table.levels(name)) <= MOST_MARKED_LEVELS:
+            raise PbframeError(f"markers compares 2 to {MOST_MARKED_LEVELS} levels, and {name} has {len(levels):,}.")
+        differences = {pair: Versus(name, *pair, contrast.fixed) for pair in combinations(levels, 2)}
+        pairs = {pair: self._hypothesis(one, prefix + one.label) for pair, one in differences.items()}
+        for level in [*levels, *table.lost_levels(name)]:
+            label = prefix + Versus(name, level, "every other", contrast.fixed).label
+            rivals = [(1 if pair[0] == level else -1, one) for pair, one in pairs.items() if level in pair]
+            obstacle = f"No sample with {name} = {level} has enough cells. Lower min_cells."
+            patterns = [{name: one} for one in (level, *(other for other in levels if other != level))]
+            yield Hypothesis(label, None, False, frozenset([name]), patterns, obstacle, rivals)
 
     def _expand(self, contrast: Contrast) -> list[Contrast]:
         """`versus` without a level stands for one contrast for each level, lost ones too."""

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, Literal, cast, get_args
 
 from pbframe.design.language.contrast_text import as_contrasts
-from pbframe.design.language.contrasts import JointTest
+from pbframe.design.language.contrasts import JointTest, Markers
 from pbframe.design.language.formula import Formula, parse_formula, variables_of
 from pbframe.design.language.spec_toml import SPEC_VERSION
 from pbframe.design.language.syntax import LARGEST_NUMBER
@@ -77,6 +77,8 @@ class Settings:
         contrasts = self.contrast.values() if isinstance(self.contrast, Mapping) else [self.contrast]
         if any(isinstance(contrast, JointTest) for contrast in contrasts):
             unused["alternative"] = unused["min_log2_fc"] = "a joint test has no direction or fold change"
+        elif any(isinstance(contrast, Markers) for contrast in contrasts):
+            unused["alternative"] = "a marker is always higher"
         return unused
 
     def to_dict(self) -> dict[str, Any]:

@@ -110,7 +110,10 @@ def _nothing_to_test(verdicts: list[Verdict], stratum_keys: tuple[str, ...]) -> 
     if len(reasons) > REASONS_SHOWN:
         reasons[REASONS_SHOWN:] = [f"{counted(len(reasons) - REASONS_SHOWN, 'other case')} cannot be tested either."]
     if keys := listing(key for key in stratum_keys if any(key in verdict.hypothesis.variables for verdict in verdicts)):
-        reasons.insert(0, f"Each {keys} is fitted on its own. To compare them, move {keys} from `by` to `sample`.")
+        reasons.insert(
+            0,
+            f"Each {keys} is fitted on its own. To compare them, move {keys} from `by` to `sample`.",
+        )
     return PbframeError("\n".join(reasons))
 
 

@@ -27,6 +27,7 @@ class Verdict:
     between_units: bool = True
     by_unit_scores: bool = False  # whether its variance must come from the units' scores, and not from the model
     partial: bool = False  # whether a joint test was cut down to the part that can be estimated
+    rivals: tuple[tuple[int, "Verdict"], ...] = ()  # those of a marker's that can be tested
 
     @property
     def ok(self) -> bool:
@@ -48,6 +49,8 @@ def judge_all(stratum: Stratum, hypotheses: Sequence[Hypothesis]) -> list[Verdic
 
 
 def _judge(stratum: Stratum, hypothesis: Hypothesis) -> Verdict:
+    if hypothesis.rivals:
+        return _judge_marker(stratum, hypothesis)
     if hypothesis.raw is None:
         return Verdict(hypothesis, "not_estimable", hypothesis.obstacle)
     weights, estimable = stratum.reduce(hypothesis.raw)
@@ -72,6 +75,24 @@ def _judge(stratum: Stratum, hypothesis: Hypothesis) -> Verdict:
     if fault := _too_few_units(stratum, verdict) or _no_residual(stratum, verdict, between):
         return replace(verdict, status="too_few_samples", reason=f"There is no replication{stratum.where}: {fault}")
     return verdict
+
+
+def _judge_marker(stratum: Stratum, hypothesis: Hypothesis) -> Verdict:
+    """Its weights, which only describe it, are those of the level against the mean of its rivals."""
+    every = [(sign, judge(stratum, rival)) for sign, rival in hypothesis.rivals]
+    rivals = tuple((sign, verdict) for sign, verdict in every if verdict.ok)
+    if not rivals:
+        return Verdict(hypothesis, every[0][1].status, f"{every[0][1].reason} No other level is compared with it.")
+    parts = [verdict.weights.scaled(sign / len(rivals)) for sign, verdict in rivals if verdict.weights is not None]
+    groups = {group.levels: group for sign, verdict in rivals for group in verdict.groups[::sign]}
+    return replace(
+        rivals[0][1],
+        hypothesis=hypothesis,
+        weights=Combinations.stack(parts).total(),
+        groups=tuple(groups.values()),
+        rivals=rivals,
+        partial=len(rivals) < len(every),
+    )
 
 
 def _groups(stratum: Stratum, hypothesis: Hypothesis, weights: Combinations | None) -> tuple[Group, ...]:

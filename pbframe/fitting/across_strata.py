@@ -8,15 +8,18 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from pbframe.data.profiles import Profiles
 from pbframe.data.sums import Sums
 from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.strata import Stratum
 from pbframe.design.study import Study
 from pbframe.design.verdicts import Verdict, judge_all
 from pbframe.errors import PbframeError, unknown
-from pbframe.fitting.columns import stacked
+from pbframe.fitting.columns import keyed, stacked
 from pbframe.fitting.results import GENE_WEIGHT
 from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.io.gene_names import gene_places
+from pbframe.numerics.arrays import Floats
 from pbframe.numerics.inference import benjamini_hochberg
 from pbframe.tasks import ordered_map, thread_count
 
@@ -42,11 +45,14 @@ def map_fits(
         return list(ordered_map(lambda item: work(item, pool), items, label=label))
 
 
-def fit_strata(study: Study, sums: Sums, executor: Executor | None) -> list[StratumFit]:
+def fit_strata(study: Study, sums: Sums, profiles: Profiles, executor: Executor | None) -> list[StratumFit]:
     library_size = sums.counts.sum(axis=1).astype(float)
     offset = None if study.offset is None else study.offset.for_samples(library_size)
     if offset is None:
         study.table.refuse(library_size == 0, "There are no counts", "Filter those samples out, or give an offset.")
+    reference = [] if profiles.reference is None else gene_places(sums.genes, profiles.reference, "reference").tolist()
+    if profiles.counts_cells:
+        offset = _abundance_offset(study, sums, reference, offset)
 
     def fit(stratum: Stratum, pool: Executor) -> StratumFit:
         rows = stratum.rows
@@ -54,9 +60,33 @@ def fit_strata(study: Study, sums: Sums, executor: Executor | None) -> list[Stra
             sums if len(rows) == len(library_size) else sums.keep_profiles(np.isin(np.arange(len(library_size)), rows))
         )
         own_offset = None if offset is None else offset[rows]
-        return StratumFit.of(study.settings, stratum, study.hypotheses, own_sums, library_size[rows], own_offset, pool)
+        return StratumFit.of(
+            study.settings,
+            stratum,
+            study.hypotheses,
+            own_sums,
+            library_size[rows],
+            own_offset,
+            pool,
+            untestable=reference,
+        )
 
     return map_fits(fit, study.strata, executor, "Fitting strata")
+
+
+def _abundance_offset(study: Study, sums: Sums, reference: list[int], given: Floats | None) -> Floats:
+    """Scaling by what most types do would make all of them seem to fall where one rises. A share is what was seen."""
+    if study.settings.normalize != "robust" or study.settings.hidden or (given is not None and reference):
+        raise PbframeError(
+            "Numbers of cells take no normalize or hidden, and either a reference or an offset. Remove the others."
+        )
+    if given is not None:
+        return given
+    if not reference:
+        return np.log(sums.counts.sum(axis=1))
+    cells = sums.counts[:, reference[0]]
+    study.table.refuse(cells == 0, "The reference has no cells", "Choose a type that every sample has.")
+    return np.log(cells)
 
 
 def test_strata(
@@ -91,3 +121,20 @@ def chosen_verdicts(study: Study, fits: Sequence[StratumFit], contrast: Any) -> 
     if not chosen:
         raise PbframeError("That contrast was not tested in any stratum. Choose one that was.")
     return chosen
+
+
+def by_contrast(
+    study: Study,
+    fits: Sequence[StratumFit],
+    results: pl.DataFrame,
+    answer: Callable[[StratumFit, Verdict, pl.DataFrame], pl.DataFrame],
+) -> pl.DataFrame:
+    """What `answer` makes of each stratum's verdict on each contrast and its rows of the results, under their keys."""
+    cases = [(fit, verdict) for fit in fits for verdict in judge_all(fit.stratum, study.hypotheses)]
+
+    def answered(place: int) -> pl.DataFrame:
+        (fit, verdict), genes = cases[place], results.height // len(cases)
+        rows = answer(fit, verdict, results.slice(place * genes, genes))
+        return keyed(fit.stratum, rows.select(pl.lit(verdict.hypothesis.label).alias("contrast"), pl.all()))
+
+    return stacked(ordered_map(answered, range(len(cases))))

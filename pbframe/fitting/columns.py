@@ -83,7 +83,11 @@ def stacked(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 
 def notice_table(table: SampleTable, notices: Sequence[Notice]) -> pl.DataFrame:
-    keys = plain(table.frame[list(table.stratum_keys)]).schema
+    keys = plain(table.frame.select(pl.selectors.by_name(table.stratum_keys))).schema
     schema: dict[str, Any] = {**keys, "contrast": pl.String, free_name("kind", keys): pl.String, "message": pl.String}
     rows = [(*map(notice.key.get, keys), notice.contrast, notice.kind, notice.message) for notice in notices]
     return pl.DataFrame(rows, schema, orient="row")
+
+
+def statuses(codes: np.ndarray) -> pl.Series:
+    return pl.Series("status", STATUSES, dtype=Status).gather(codes)

@@ -8,7 +8,7 @@ import polars as pl
 
 from pbframe.design.settings import Settings
 from pbframe.design.verdicts import Verdict
-from pbframe.fitting.columns import EFFECT_COLUMNS, STATUS_CODE, STATUSES, TEST_COLUMNS, Status, frame_of
+from pbframe.fitting.columns import EFFECT_COLUMNS, STATUS_CODE, TEST_COLUMNS, frame_of, statuses
 from pbframe.methods.protocol import Statistics
 from pbframe.numerics import inference
 from pbframe.numerics.across_genes.shrinkage import shrink
@@ -65,7 +65,7 @@ def result_rows(
             "gene": pl.concat([genes] * contrasts, rechunk=True),
             "mean_log2_cpm": np.tile(mean_log2_cpm, contrasts),
             **{name: values.ravel() for name, values in numbers.items()},
-            "status": pl.Series(STATUSES, dtype=Status).gather(status.ravel()),
+            "status": statuses(status.ravel()),
         }
     )
 
@@ -98,7 +98,7 @@ def _effects(statistics: Statistics, usable: Flags) -> dict[str, Floats]:
     statistic = np.sqrt(statistics.chi_squares[0])
     low, high = inference.interval(log2_fc, std_error, statistic, statistics.df_den)
     shrunk = np.zeros(len(log2_fc))
-    shrunk[usable] = shrink(log2_fc[usable], _implied_error(log2_fc, std_error, statistic)[usable])
+    shrunk[usable] = shrink(log2_fc[usable], implied_error(log2_fc, std_error, statistic)[usable])
     with np.errstate(over="ignore"):
         fold_change = np.exp2(log2_fc)
     return {
@@ -111,7 +111,7 @@ def _effects(statistics: Statistics, usable: Flags) -> dict[str, Floats]:
     }
 
 
-def _implied_error(estimate: Floats, std_error: Floats, statistic: Floats) -> Floats:
+def implied_error(estimate: Floats, std_error: Floats, statistic: Floats) -> Floats:
     """|estimate| / statistic, so that an estimate which one sample carries, and the test doubts, is shrunk hard.
 
     Near zero that ratio is 0/0, so below `CLEAR_STATISTIC` the standard error makes up the rest.

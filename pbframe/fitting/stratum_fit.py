@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -18,6 +19,7 @@ from pbframe.fitting.gene_filter import filter_status
 from pbframe.fitting.gene_weights import information_weights
 from pbframe.fitting.hidden import with_hidden_factors
 from pbframe.fitting.independence import refuse_copies, refuse_hidden_repeats
+from pbframe.fitting.markers import marker_statistics
 from pbframe.fitting.preparation import Depths, with_sample_weights
 from pbframe.fitting.results import result_rows
 from pbframe.methods.count_model import CountModel
@@ -55,10 +57,12 @@ class StratumFit:
         given_offset: Floats | None,
         executor: Executor | None,
         extensions: Sequence[Extension] | None = None,
+        untestable: Sequence[int] = (),
     ) -> "StratumFit":
         """`sums`, `library_size` and `given_offset` hold the stratum's own samples."""
         refuse_copies(stratum, sums.counts, library_size)
         status = filter_status(sums.counts, library_size, stratum, settings.min_count)
+        status[list(untestable)] = STATUS_CODE["not_estimable"]
         tested = np.flatnonzero(status == STATUS_CODE["ok"])
         counts = sums.counts if len(tested) == sums.genes.height else sums.counts.take(tested, axis=1)
         by_gene = None if sums.gene_offsets is None else sums.gene_offsets.take(tested, axis=1)
@@ -80,8 +84,12 @@ class StratumFit:
         statistics: Iterable[Statistics] = ()
         if self.method and (testable := [verdict for verdict in verdicts if verdict.ok]):
             null_values = inference.null_values(settings.alternative, settings.threshold)
-            found = self.method.statistics(testable, null_values, executor)
-            statistics = (one.inflated(self.data.variance_inflation) for one in found)
+            plain, markers = ([one for one in testable if bool(one.rivals) is kind] for kind in (False, True))
+            found = self.method.statistics(plain, null_values, executor) if plain else ()
+            statistics = chain(
+                (one.inflated(self.data.variance_inflation) for one in found),
+                marker_statistics(self.method, markers, settings, executor) if markers else (),
+            )
         rows = result_rows(
             settings, verdicts, statistics, self.gene_names, self.mean_log2_cpm, self.filter_status, self._gene_weights
         )

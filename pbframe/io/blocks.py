@@ -22,19 +22,31 @@ class NotACount(PbframeError):
 class Window:
     """The sums of some profiles over a range of one source's genes."""
 
-    def __init__(self, profiles: np.ndarray, genes: range, fractional: bool) -> None:
+    def __init__(self, profiles: np.ndarray, genes: range, fractional: bool, detects: bool = False) -> None:
         from pbframe.numerics import adding as kernels
 
         self._kernels, self._fractional = kernels, fractional
         self.profiles, self.genes = profiles, genes
         shape = len(profiles), len(genes)
-        self._totals = kernels.Totals(np.zeros(shape, np.uint16), np.zeros(shape), np.zeros(1, bool))
+        tallies, detected = (
+            np.zeros(shape, np.uint32 if detects else np.uint16),
+            np.zeros(shape if detects else (0, 0), np.uint32),
+        )
+        self._totals = kernels.Totals(tallies, np.zeros(shape), np.zeros(1, bool), detected)
         self._slots = np.full(int(profiles.max(initial=0)) + 2, -1, np.int32)
         self._slots[profiles] = np.arange(len(profiles))
 
     def sums(self) -> np.ndarray:
-        tallies, sums, sums_used = self._totals
+        tallies, sums, sums_used, _ = self._totals
+        tallies = tallies.astype(np.uint16, copy=False)
         return sums + tallies if sums_used[0] else tallies
+
+    def detected(self) -> np.ndarray | None:
+        """The number of cells in which each gene was seen, if they were counted."""
+        tallies, _, sums_used, detected = self._totals
+        if not detected.size:
+            return None
+        return detected + (tallies >> 16) if sums_used[0] else tallies >> 16
 
     def slots(self, codes: np.ndarray) -> np.ndarray:
         """The row of the window for each cell, from its profile's number."""

@@ -1,7 +1,9 @@
 """Give genes unique names, and match them by name across sources."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,9 @@ from pbframe.io.audit import AuditTrail
 from pbframe.io.frames import as_text, free_name
 from pbframe.io.missing import are_missing
 
+_SYMBOLS = re.compile(
+    r"(?i)((gene|hgnc|mgi)[_. ]?)?symbols?|(external_)?(gene|feature)[_. ]?names?|gene_short_name|name"
+)
 NOT_SHARED = "absent from some sources"  # the reason given for a dropped gene
 
 
@@ -112,3 +117,27 @@ def gene_table(names: pl.Series, annotation: pl.DataFrame) -> pl.DataFrame:
         same = annotation["gene"].dtype == pl.String and annotation["gene"].equals(names)
         annotation = annotation.drop("gene") if same else annotation.rename({"gene": free_name("gene", annotation)})
     return pl.DataFrame([names.alias("gene"), *annotation])
+
+
+def symbol_column(genes: pl.DataFrame) -> str | None:
+    """The annotation's column of symbols, unless the genes are already named by them."""
+    found = (column for column in genes if _SYMBOLS.fullmatch(column.name) and column.dtype in (pl.String, pl.Enum))
+    names = genes["gene"].str.replace(r"[#.-]\d+$", "")  # as they were before they were made unique
+    return next((column.name for column in found if 2 * (column.cast(pl.String) != names).sum() > column.count()), None)
+
+
+def gene_places(genes: pl.DataFrame, asked: Any, noun: str = "gene") -> np.ndarray:
+    """The rows of these names or symbols, in the order asked. A symbol that several genes share gives them all."""
+    if asked is None:
+        return np.arange(genes.height)
+    wanted = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
+    texts = pl.Series([name for name in wanted if isinstance(name, str)], dtype=pl.String).implode()
+    columns = [genes[name].cast(pl.String) for name in ("gene", symbol_column(genes)) if name]
+    rows: dict[Any, list[int]] = {}
+    for column in reversed(columns):  # a gene's own name goes before another's symbol
+        found = column.to_frame("name").with_row_index().filter(pl.col("name").is_in(texts))
+        rows |= dict(found.group_by("name").agg("index").iter_rows())
+    for name in wanted:
+        if not isinstance(name, str) or name not in rows:
+            raise unknown(noun, name, pl.concat(column.alias("") for column in columns).drop_nulls())
+    return np.array(list(dict.fromkeys(row for name in wanted for row in rows[name])), dtype=np.int64)

@@ -18,9 +18,9 @@ from pbframe.io.frames import tidy
 from pbframe.io.output.drafts import drafted
 from pbframe.io.signatures import format_of
 
-VERSION = 2
+VERSION = 3
 _KEY = "pbframe.pseudobulk"
-_COUNTS, _GENE_OFFSETS = "pbframe_counts", "pbframe_gene_offsets"
+_COUNTS, _GENE_OFFSETS, _DETECTED = "pbframe_counts", "pbframe_gene_offsets", "pbframe_detected"
 _VALUES_PER_ROW_GROUP = 2**22
 
 
@@ -36,6 +36,9 @@ class Stored:
     stratum_keys: tuple[str, ...]
     varying: dict[str, list[str]]
     trail: AuditTrail
+    detected: np.ndarray | None
+    feature: str
+    reference: str | None
 
 
 def is_stored(path: Path) -> bool:
@@ -54,6 +57,8 @@ def write_stored(stored: Stored, path: Path) -> None:
         "version": VERSION,
         "sample_keys": stored.sample_keys,
         "stratum_keys": stored.stratum_keys,
+        "feature": stored.feature,
+        "reference": stored.reference,
         "varying": stored.varying,
         "notices": stored.trail.notices,
         "genes": _pack(stored.genes),
@@ -61,7 +66,7 @@ def write_stored(stored: Stored, path: Path) -> None:
         "small_profiles": _pack(stored.trail.small_profiles),
     }
     rows = max(1, _VALUES_PER_ROW_GROUP // stored.genes.height)
-    matrices = {_COUNTS: stored.counts, _GENE_OFFSETS: stored.gene_offsets}
+    matrices = {_COUNTS: stored.counts, _GENE_OFFSETS: stored.gene_offsets, _DETECTED: stored.detected}
     frame = stored.samples.hstack([pl.Series(name, values) for name, values in matrices.items() if values is not None])
     with drafted(path) as draft:
         frame.write_parquet(draft, row_group_size=rows, metadata={_KEY: json.dumps(header)})
@@ -76,17 +81,30 @@ def read_stored(path: Path) -> Stored:
                 f"version {VERSION}. Upgrade pbframe."
             )
         scan, genes = pl.scan_parquet(path, glob=False, hive_partitioning=False), _unpack(header["genes"])
-        samples = pl.DataFrame(list(map(tidy, scan.drop(_COUNTS, _GENE_OFFSETS, strict=False).collect())))
+        samples = pl.DataFrame(list(map(tidy, scan.drop(_COUNTS, _GENE_OFFSETS, _DETECTED, strict=False).collect())))
         require_room(samples.height, genes.height)
         counts = _matrix(scan, _COUNTS)
-        offsets = _matrix(scan, _GENE_OFFSETS) if _GENE_OFFSETS in scan.collect_schema() else None
+        offsets, detected = (
+            _matrix(scan, n) if n in scan.collect_schema() else None for n in (_GENE_OFFSETS, _DETECTED)
+        )
         sample_keys, stratum_keys = tuple(header["sample_keys"]), tuple(header["stratum_keys"])
         distinct = samples[[*sample_keys, *stratum_keys]].is_unique().all() and genes["gene"].is_unique().all()
         if counts.shape != (samples.height, genes.height) or not distinct or not are_counts(counts, True).all():
             raise ValueError("its counts do not fit its samples and genes")
         header = _from_version_1(header) if header["version"] == 1 else header
         trail = AuditTrail(_unpack(header["dropped"]), tuple(header["notices"]), _unpack(header["small_profiles"]))
-        return Stored(samples, genes, counts, offsets, sample_keys, stratum_keys, dict(header["varying"]), trail)
+        keys = sample_keys, stratum_keys, dict(header["varying"])
+        return Stored(
+            samples,
+            genes,
+            counts,
+            offsets,
+            *keys,
+            trail,
+            detected,
+            header.get("feature", "gene"),
+            header.get("reference"),
+        )
 
 
 def _matrix(scan: pl.LazyFrame, name: str) -> np.ndarray:

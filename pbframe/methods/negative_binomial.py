@@ -15,7 +15,8 @@ from pbframe.methods.null_fits import NullTask, run_null_tasks
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Estimates, Method, Statistics
 from pbframe.methods.scale import Scale
-from pbframe.methods.unit_scale import UnitScaler, UnitScales, count_working_fit, scaled_estimates
+from pbframe.methods.unit_scale import UnitScaler, UnitScales, scaled_estimates
+from pbframe.methods.working_fit import WorkingModel
 from pbframe.numerics.arrays import Flags, Floats
 from pbframe.numerics.gene_models import GeneModels, GlmEstimates, estimate_block
 from pbframe.numerics.layout import Combinations
@@ -91,15 +92,12 @@ class NegativeBinomialMethod(Method):
         return moment_table(float(np.median(self.models.dispersion)), self.data.exposure.prior_weights)
 
     @cached_property
+    def working_model(self) -> WorkingModel:
+        return WorkingModel.of_counts(self.models, self.table)
+
+    @cached_property
     def _unit_scaler(self) -> UnitScaler:
-        poisson_scale = 1 / (1 + self.models.dispersion * self.models.counts.mean(axis=0))
-        return UnitScaler(
-            self.data,
-            self.models,
-            partial(count_working_fit, self.table),
-            poisson_scale,
-            borrows=self.settings.dispersion == "shrunk",
-        )
+        return UnitScaler(self.data, self.working_model, borrows=self.settings.dispersion == "shrunk")
 
     def describe_glm(self) -> str:
         formula = self.data.stratum.formula_text

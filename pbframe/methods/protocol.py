@@ -13,9 +13,11 @@ from pbframe.design.settings import Settings
 from pbframe.design.verdicts import Verdict
 from pbframe.methods.count_model import CountModel, fit_count_model
 from pbframe.methods.observations import Observations
+from pbframe.methods.working_fit import WorkingModel
 from pbframe.numerics import inference
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.layout import Combinations
+from pbframe.numerics.small_counts import moment_table
 
 
 class Estimates(NamedTuple):
@@ -127,3 +129,11 @@ class Method(ABC):
     def count_model(self) -> CountModel:
         """An NB model with a dispersion for each gene, which residuals and other diagnostics need."""
         return fit_count_model(self.data, "shrunk", None)
+
+    @cached_property
+    def working_model(self) -> WorkingModel:
+        """For questions that combine strata or genes, and so need each unit's part in an estimate."""
+        models = self.count_model.models
+        return WorkingModel.of_counts(
+            models, moment_table(float(np.median(models.dispersion)), models.exposure.prior_weights)
+        )

@@ -10,17 +10,16 @@ import numpy as np
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Estimates
 from pbframe.methods.scale import Scale, prior_share
+from pbframe.methods.working_fit import WorkingFit, WorkingModel
 from pbframe.numerics.across_genes.moderation import Moderated
 from pbframe.numerics.across_genes.pilot import pilot_genes
 from pbframe.numerics.across_genes.sample_weights import effective_genes
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND, Smoother
 from pbframe.numerics.across_genes.variance_prior import LEAST_PRIOR_DF, moderate_mixture
-from pbframe.numerics.arrays import Floats, Ints, dense_floats, dot
+from pbframe.numerics.arrays import Floats, Ints, dot
 from pbframe.numerics.dispersion import poisson_cv2
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.layout import Combinations, Design
-from pbframe.numerics.least_squares import Projector
-from pbframe.numerics.likelihood import unit_deviances
 from pbframe.numerics.nested import NestedDesigns
 from pbframe.numerics.robust.clipping import CLIPPED_NORMAL_VARIANCE
 from pbframe.numerics.robust.replication import NO_RESIDUAL, UnitReplication
@@ -32,19 +31,10 @@ from pbframe.numerics.robust.unit_scores import (
     unit_sums,
     unit_variance,
 )
-from pbframe.numerics.small_counts import CentredResiduals, MomentTable, centred_residuals
 from pbframe.numerics.sparse.system import SparseDesign
 
 LEAST_WITHIN_DF = 1.0
 GENES_FOR_CORRELATION, MOST_COUNTS = 1000, 50_000
-
-
-class WorkingFit(NamedTuple):
-    """A block of fitted genes as a weighted linear model."""
-
-    projector: Projector
-    residuals: CentredResiduals  # whose values are a standardised response
-    fixed_part: Floats  # Xβ
 
 
 class UnitScales(NamedTuple):
@@ -90,14 +80,14 @@ def _residual_block(
     return _ResidualSquares(dot(values, values) - in_means, dot(variances, 1 - projector.leverages()))
 
 
-class _TypicalGene(NamedTuple):
+class TypicalGene(NamedTuple):
     """The median gene's variances."""
 
     dispersion: float
     covariances: Floats  # in the layout of a precision, with one column
 
     @classmethod
-    def of(cls, models: GeneModels) -> "_TypicalGene":
+    def of(cls, models: GeneModels) -> "TypicalGene":
         covariances = _covariances(models)
         for part in models.design.random_parts if isinstance(models.design, SparseDesign) else ():
             part.matrix(covariances)[:] *= np.eye(part.term.width)[:, :, None]
@@ -145,7 +135,7 @@ def _variance_block(
     working_fit: Callable[[GeneModels], WorkingFit],
     nested: NestedDesigns,
     replication: UnitReplication,
-    typical: _TypicalGene,
+    typical: TypicalGene,
     models: GeneModels,
 ) -> _ContrastVariance:
     working = working_fit(models)
@@ -153,7 +143,7 @@ def _variance_block(
     direction = _direction(nested, working)
     if_typical = typical.variance_of(direction[: len(fixed_part)] * projector.root_weights, models, projector.weights)
     return _ContrastVariance(
-        unit_variance(direction, replication, projector, residuals),
+        unit_variance(direction, replication, projector, residuals)[0],
         1 / np.maximum(if_typical, 1e-6),
         unit_loading(direction, replication.units, projector),
     )
@@ -165,19 +155,17 @@ class UnitScaler:
     def __init__(
         self,
         data: Observations,
-        models: GeneModels,
-        working_fit: Callable[[GeneModels], WorkingFit],
-        poisson_scale: Floats,
+        working: WorkingModel,
         borrows: bool,
     ) -> None:
         """Unless it `borrows`, each gene has only its own scores to go by."""
-        self._borrows = borrows
+        self._borrows, (models, working_fit, poisson_scale) = borrows, working
         self._data, self._models, self._working_fit, self._poisson_scale = data, models, working_fit, poisson_scale
         self._smoother, self._residuals = (
             Smoother(data.abundance),
             models.map(partial(_residual_block, working_fit, data.stratum.units), None),
         )
-        self._typical = _TypicalGene.of(models)
+        self._typical = TypicalGene.of(models)
 
     def scales(
         self, nested: NestedDesigns, weights: Combinations, model_df: Floats, executor: Executor | None
@@ -253,21 +241,6 @@ class UnitScaler:
         between = log_excess(over_typical * found.ratio, found.df)
         power = smooth(within * between, weights) / np.maximum(smooth(within * within, weights), 1e-6)
         return np.exp(np.clip(power, 0, 1) * within)
-
-
-def count_working_fit(table: MomentTable, models: GeneModels) -> WorkingFit:
-    """Of an NB model, with centred deviance residuals."""
-    counts, log_mean = dense_floats(models.counts), models.log_mean()
-    projector = models.projector(log_mean)
-    centred = centred_residuals(
-        table,
-        models.count_dispersion.by_sample,
-        counts,
-        log_mean,
-        unit_deviances(counts, log_mean, models.count_dispersion),
-    )
-    with_effects = projector.standardised_residuals(centred.values, models.coefficients)
-    return WorkingFit(projector, centred._replace(values=with_effects), models.fixed_part())
 
 
 def scaled_estimates(

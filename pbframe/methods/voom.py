@@ -13,7 +13,8 @@ from pbframe.design.verdicts import Verdict, stacked_weights
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Description, Estimates, Method, Statistics
 from pbframe.methods.scale import Scale
-from pbframe.methods.unit_scale import UnitScaler, WorkingFit, scaled_estimates
+from pbframe.methods.unit_scale import UnitScaler, scaled_estimates
+from pbframe.methods.working_fit import WorkingFit, WorkingModel
 from pbframe.numerics.across_genes.moderation import moderate
 from pbframe.numerics.across_genes.trend import Smoother
 from pbframe.numerics.arrays import Floats, dense_floats, dot
@@ -75,10 +76,12 @@ class Voom(Method):
         return Estimates(found.value, found.variance, np.broadcast_to(self.scale.df, found.value.shape))
 
     @cached_property
+    def working_model(self) -> WorkingModel:
+        return WorkingModel(self.data.unfitted_models(), partial(_working_fit, self.trend), self.poisson_scale)
+
+    @cached_property
     def _unit_scaler(self) -> UnitScaler:
-        return UnitScaler(
-            self.data, self.data.unfitted_models(), partial(_working_fit, self.trend), self.poisson_scale, borrows=True
-        )
+        return UnitScaler(self.data, self.working_model, borrows=True)
 
     def statistics(
         self, verdicts: Sequence[Verdict], null_values: Sequence[float], executor: Executor | None

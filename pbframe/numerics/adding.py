@@ -7,11 +7,11 @@ Scattered adds wait on memory, so they go to 16-bit tallies, which fit the cache
 float64 sums, which hold whole numbers exactly below 2**53.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.jit import inlined, kernel
+from pbframe.numerics.jit import device, inlined, kernel
 
 DONE = -1
 OUT_OF_RANGE = -2
@@ -21,11 +21,12 @@ _LARGEST_TALLY = 2**16 - 1
 
 
 class Totals(NamedTuple):
-    """Each total is its tally plus its sum."""
+    """Each total is its tally plus its sum. To count the cells that show a gene, tallies get 16 further bits."""
 
     tallies: np.ndarray
     sums: np.ndarray
     sums_used: np.ndarray  # one flag
+    detected: np.ndarray  # what those further bits could not hold; empty where cells are not counted
 
 
 @inlined
@@ -34,11 +35,24 @@ def _is_count(value: float, fractional: bool) -> bool:
 
 
 @inlined
-def _tally(tally: int, value: float) -> int:
-    """The tally with the value added, or more than any tally holds."""
+def _tallied(tallies: np.ndarray, slot: Any, gene: Any, value: float) -> bool:
+    """Add the value, unless it is no small whole number or the tally would overflow."""
     small = (value >= 0) & (value <= _LARGEST_TALLY)
     whole = int(value) if small else -1
-    return tally + whole if small & (whole == value) else _LARGEST_TALLY + 1
+    tally = tallies[slot, gene]
+    if not (small & (whole == value) & ((tally & _LARGEST_TALLY) + whole <= _LARGEST_TALLY)):
+        return False
+    tallies[slot, gene] = tally + whole + (np.int64(whole > 0) << 16)  # a 16-bit tally drops the last term
+    return True
+
+
+@device
+def _spill(totals: Totals, slot: Any, gene: Any, value: float) -> None:
+    tally = totals.tallies[slot, gene]
+    totals.sums[slot, gene] += np.float64(value) + (tally & _LARGEST_TALLY)
+    if totals.detected.size:
+        totals.detected[slot, gene] += (tally >> 16) + (value > 0)
+    totals.tallies[slot, gene], totals.sums_used[0] = 0, True
 
 
 @kernel
@@ -46,7 +60,7 @@ def add_compressed(
     totals: Totals, slots: np.ndarray, ends: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
 ) -> int:
     """Cell i has the stored values from `ends[i]` to `ends[i + 1]`."""
-    tallies, sums, sums_used = totals
+    tallies, sums = totals.tallies, totals.sums
     if len(ends) != len(slots) + 1 or len(genes) != len(values):
         return OUT_OF_RANGE
     width = np.uint64(sums.shape[1])
@@ -61,14 +75,10 @@ def add_compressed(
             gene, value = np.uint64(np.uint32(genes[entry])), values[entry]
             if gene >= width:
                 return OUT_OF_RANGE
-            tally = _tally(tallies[slot, gene], value)
-            if tally <= _LARGEST_TALLY:
-                tallies[slot, gene] = tally
-            elif _is_count(value, fractional):
-                sums[slot, gene] += np.float64(value) + tallies[slot, gene]
-                tallies[slot, gene], sums_used[0] = 0, True
-            else:
-                return np.int64(entry)  # type: ignore[return-value]
+            if not _tallied(tallies, slot, gene, value):
+                if not _is_count(value, fractional):
+                    return np.int64(entry)  # type: ignore[return-value]
+                _spill(totals, slot, gene, value)
     return DONE
 
 
@@ -77,7 +87,7 @@ def add_entries(
     totals: Totals, slots: np.ndarray, cells: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
 ) -> int:
     """Each value comes with its cell and its gene."""
-    tallies, sums, sums_used = totals
+    tallies, sums = totals.tallies, totals.sums
     if not len(cells) == len(genes) == len(values):
         return OUT_OF_RANGE
     height, width = np.uint64(len(slots)), np.uint64(sums.shape[1])
@@ -88,14 +98,10 @@ def add_entries(
         if slots[cell] < 0:
             continue
         slot = np.uint64(slots[cell])
-        tally = _tally(tallies[slot, gene], value)
-        if tally <= _LARGEST_TALLY:
-            tallies[slot, gene] = tally
-        elif _is_count(value, fractional):
-            sums[slot, gene] += np.float64(value) + tallies[slot, gene]
-            tallies[slot, gene], sums_used[0] = 0, True
-        else:
-            return entry
+        if not _tallied(tallies, slot, gene, value):
+            if not _is_count(value, fractional):
+                return entry
+            _spill(totals, slot, gene, value)
     return DONE
 
 
@@ -115,6 +121,10 @@ def add_dense(totals: Totals, slots: np.ndarray, values: np.ndarray, fractional:
         for gene in range(width):  # no early exit, so that it vectorises
             valid &= _is_count(np.float64(added[gene]), fractional)
             row[gene] += added[gene]
+        if totals.detected.size:
+            seen = totals.detected[slots[cell]]
+            for gene in range(width):
+                seen[gene] += added[gene] > 0
         if not valid:
             for gene in range(width):
                 if not _is_count(np.float64(added[gene]), fractional):

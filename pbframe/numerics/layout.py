@@ -61,6 +61,9 @@ class Combinations(NamedTuple):
             np.array([0, stop - start]), self.levels[start:stop], self.weights[start:stop], self.dense[[row]]
         )
 
+    def scaled(self, factor: float) -> "Combinations":
+        return self._replace(weights=factor * self.weights, dense=factor * self.dense)
+
     def total(self) -> "Combinations":
         levels = np.unique(self.levels)
         return self.from_matrices(levels, self.level_matrix(levels).sum(axis=0)[None], self.dense.sum(axis=0)[None])

@@ -1,6 +1,6 @@
 """Check the names and numbers that a user gives to a plot."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -12,6 +12,14 @@ from pbframe.errors import PbframeError, unknown
 
 def stratum_name(key: Any) -> str:
     return " / ".join(map(str, key if isinstance(key, tuple) else (key,)))
+
+
+def stratum_names(asked: Any, keys: Sequence[str]) -> list[str]:
+    """Of one stratum or a list of them, each given as a value, a tuple or a dict."""
+    wanted = asked if isinstance(asked, list) else [asked]
+    if any(isinstance(one, Mapping) and set(one) != set(keys) for one in wanted):
+        raise PbframeError(f"A stratum given as a dict needs exactly the keys {', '.join(keys)}.")
+    return [stratum_name(tuple(one[key] for key in keys) if isinstance(one, Mapping) else one) for one in wanted]
 
 
 def listed(asked: Any) -> list[Any]:

@@ -1,13 +1,13 @@
 """`fit.plot`: choose strata and contrasts, and hand their frames to the charts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pbframe.design.settings import FDR
 from pbframe.errors import PbframeError
-from pbframe.report.arguments import check_components, known, listed, rate, stratum_name
+from pbframe.report.arguments import check_components, known, listed, rate, stratum_names
 from pbframe.report.charts import gene_charts, overview_charts, residual_charts
 from pbframe.report.charts.figure import Chart, Figure, side_by_side
 from pbframe.report.charts.gene_charts import Labels
@@ -121,10 +121,7 @@ class Plots:
         keys = self._fit.stratum_keys
         if not keys:
             raise PbframeError(f"This fit has no strata, so stratum={asked!r} chooses nothing. Leave it out.")
-        wanted = asked if isinstance(asked, list) else [asked]
-        if any(isinstance(one, Mapping) and set(one) != set(keys) for one in wanted):
-            raise PbframeError(f"A stratum given as a dict needs exactly the keys {', '.join(keys)}.")
-        names = [stratum_name(tuple(one[key] for key in keys) if isinstance(one, Mapping) else one) for one in wanted]
+        names = stratum_names(asked, keys)
         views = {view.name: view for view in self._views}
         return [views[name] for name in known("stratum", names, list(views))]
 

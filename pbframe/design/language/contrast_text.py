@@ -5,11 +5,17 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pbframe.design.language.contrasts import Contrast, any_of, coef, cond, term, versus
+from pbframe.design.language.contrasts import Contrast, any_of, coef, cond, markers, term, versus
 from pbframe.design.language.syntax import dotted_name, excerpt, literal, parse
 from pbframe.errors import PbframeError
 
-_MAKERS: dict[str, Callable[..., Contrast]] = {"versus": versus, "cond": cond, "coef": coef, "term": term}
+_MAKERS: dict[str, Callable[..., Contrast]] = {
+    "versus": versus,
+    "cond": cond,
+    "coef": coef,
+    "term": term,
+    "markers": markers,
+}
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 
 

@@ -90,6 +90,20 @@ class Versus(Contrast):
 
 
 @dataclass(frozen=True, repr=False)
+class Markers(Contrast):
+    """What `markers` returns."""
+
+    variable: str
+    fixed: Assignments
+
+    def summands(self) -> tuple[tuple[float, Contrast], ...]:
+        raise PbframeError(f"{self} is several contrasts, so it cannot be added, scaled or tested jointly. Use versus.")
+
+    def __str__(self) -> str:
+        return f"markers({_text(self.variable)}{', ' + _keywords(self.fixed, '**') if self.fixed else ''})"
+
+
+@dataclass(frozen=True, repr=False)
 class Coef(Contrast):
     """What `coef` returns."""
 
@@ -163,6 +177,13 @@ def versus(variable: str, level: Any = None, /, reference: Any = None, **fixed: 
             'or versus("target", reference="control"). Its keywords fix other columns.'
         )
     return Versus(variable, None if level is None else _choice(level), _choice(reference), _settings(fixed))
+
+
+def markers(variable: str, /, **fixed: Any) -> Contrast:
+    """For each level of a column: is the gene higher there than in every other level? Keywords fix other variables."""
+    if not isinstance(variable, str) or variable in fixed:
+        raise PbframeError('markers takes a column, as in markers("cell_type"). Its keywords fix other columns.')
+    return Markers(variable, _settings(fixed))
 
 
 def cond(settings: Mapping[str, Any] | None = None, /, **more: Any) -> Contrast:

@@ -89,8 +89,11 @@ def unit_scores(direction: Floats, replication: UnitReplication, full: Projector
 
 def unit_variance(
     direction: Floats, replication: UnitReplication, full: Projector, residuals: CentredResiduals
-) -> UnitVariance:
-    """From the full fit. `residuals.values` is a standardised response."""
+) -> tuple[UnitVariance, Floats]:
+    """With the units' scores, scaled so that their squares sum to `ratio`.
+
+    From the full fit. `residuals.values` is a standardised response.
+    """
     units, count = _units_of_rows(full, replication.units), len(replication.information)
     scores = unit_scores(direction, replication, full, residuals.values)
     information = unit_sums(units, count, direction, direction)
@@ -100,7 +103,8 @@ def unit_variance(
     left_by_others = (1 - replication.leverage) / np.maximum(1 - replication.information, 1e-12)
     one_minus_leverage = (1 - information) * np.minimum(left_by_others, 1)[:, None]
     has_residual = one_minus_leverage > NO_RESIDUAL
-    squares = np.square(scores) / np.where(has_residual, one_minus_leverage, np.inf)
+    corrected = scores / np.sqrt(np.where(has_residual, one_minus_leverage, np.inf))
+    squares = np.square(corrected)
     # Counts that are nearly always zero vary less than their weights say, and give fewer degrees of freedom.
     variances = np.ones_like(direction)
     variances[: len(residuals.variances)] = residuals.variances
@@ -109,7 +113,8 @@ def unit_variance(
     clipped = np.minimum(squares, CLIP**2 * ratio * information).sum(axis=0) / expected
     evenness = _one_sample_df(information / (share + 1e-300)) / _one_sample_df(replication.information)
     df = np.minimum(replication.df * evenness, replication.most_df) * np.minimum(expected / (share + 1e-300), 1)
-    return UnitVariance(ratio, clipped, df, share, (np.square(scores) / (information + 1e-300)).sum(axis=0))
+    in_scores = (np.square(scores) / (information + 1e-300)).sum(axis=0)
+    return UnitVariance(ratio, clipped, df, share, in_scores), corrected / np.sqrt(expected)
 
 
 def regress_clipped_units(
