@@ -1,4 +1,4 @@
-"""From cells to results, joined to annotation and compared between cell types. Usage: python examples/pipeline.py"""
+"""From cells to the questions of a whole study, joined to annotation. Usage: python examples/pipeline.py"""
 
 from pathlib import Path
 
@@ -7,28 +7,36 @@ import polars as pl
 import pbframe as pb
 
 DATA = Path(__file__).parent / "data"
+CALLED = pl.col("p_adj") < 0.05
 
 cells = pb.scan_cells(DATA / "pbmc.h5ad").filter(pl.col("pct_mito") < 10)
 bulk = cells.pseudobulk(sample=["donor", "condition"], by="cell_type")
-fit = pb.DesignSpec("~ donor + condition", contrast=pb.versus("condition", "stim", "ctrl")).fit(bulk)
+spec = pb.DesignSpec("~ donor + condition", contrast=pb.versus("condition", "stim", "ctrl"))
+fit = spec.fit(bulk)
 annotation = pl.read_csv(DATA / "genes.csv")
 
-by_pathway = (
-    fit.results.join(annotation, on="gene")
-    .group_by("pathway", "cell_type")
-    .agg(median_log2_fc=pl.col("log2_fc").median().round(2))
-    .sort("pathway", "cell_type")
-    .pivot("cell_type", index="pathway")
+shared = fit.across.average.filter(CALLED, pl.col("heterogeneity_p_adj") >= 0.05).join(annotation, on="gene")
+print(
+    "Genes that respond, with no sign of a difference between cell types:",
+    shared["pathway"].value_counts(sort=True),
+    sep="\n",
 )
-print("Median log2 fold change of each pathway:", by_pathway, sep="\n")
 
-# A discovery in one cell type and none in another does not show that they differ. An interaction does.
-# Each donor has several samples here, but gives the contrast one value, and pbframe judges it by how those values vary.
-all_types = cells.pseudobulk(sample=["donor", "condition", "cell_type"])
-monocytes, t_cells = (pb.versus("condition", "stim", "ctrl", cell_type=name) for name in ("Monocytes", "T cells"))
-difference = pb.DesignSpec("~ donor + cell_type * condition", contrast={"Monocytes - T cells": monocytes - t_cells})
-pooled = difference.fit(all_types)
-print(pooled.methods["test"].item())
-differing = pooled.results.filter(pl.col("p_adj") < 0.05).join(annotation, on="gene")
-print("Genes whose response differs between monocytes and T cells:")
-print(differing["pathway"].value_counts(sort=True))
+# A discovery in one cell type and none in another does not show that they differ. Their difference does.
+differing = fit.across.between("Monocytes", "T cells").filter(CALLED).join(annotation, on="gene")
+print(
+    "Genes whose response differs between monocytes and T cells:",
+    differing["pathway"].value_counts(sort=True),
+    sep="\n",
+)
+
+borrowed = fit.across.borrowed.group_by("cell_type", maintain_order=True).agg(calls=(pl.col("s_value") < 0.05).sum())
+print("Calls in each cell type, with strength borrowed from the others:", borrowed, sep="\n")
+
+pathways = fit.gene_sets(annotation).filter(CALLED).select("cell_type", "gene_set", "direction", "log2_fc")
+print("Pathways that change:", pathways, sep="\n")
+
+marking = pb.DesignSpec("~ donor + cell_type", contrast=pb.markers("cell_type"))
+print("Markers:", marking.fit(bulk.regroup(sample=["donor", "cell_type"])).summary, sep="\n")
+
+print("Proportions:", spec.fit(bulk.abundance()).results.select("cell_type", "log2_fc", "p_adj"), sep="\n")

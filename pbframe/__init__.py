@@ -8,7 +8,9 @@ from pbframe.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pbframe.api.check import Check
+    from pbframe.api.exploring import covariates, variance
     from pbframe.api.fit import Fit
+    from pbframe.api.loading import load
     from pbframe.api.spec import DesignSpec
     from pbframe.data.cells import Cells, scan_cells
     from pbframe.data.pseudobulk import Pseudobulk
@@ -26,12 +28,15 @@ __all__ = [
     "Pseudobulk",
     "coef",
     "cond",
+    "covariates",
+    "load",
     "markers",
     "read_abundance",
     "read_pseudobulk",
     "run",
     "scan_cells",
     "term",
+    "variance",
     "versus",
 ]
 
@@ -42,6 +47,8 @@ _HOMES = {
     "data.read": ("read_abundance", "read_pseudobulk"),
     "design.language.contrasts": ("Contrast", "coef", "cond", "markers", "term", "versus"),
     "api.check": ("Check",),
+    "api.exploring": ("covariates", "variance"),
+    "api.loading": ("load",),
     "api.fit": ("Fit",),
     "api.spec": ("DesignSpec",),
     "specfile.run": ("run",),

@@ -72,6 +72,19 @@ def _check(options: argparse.Namespace) -> str:
     return repr(check(options.spec))
 
 
+def _report(options: argparse.Namespace) -> str:
+    from pbframe.specfile.run import report_again
+
+    return f"Wrote {report_again(options.folder, options.out)}"
+
+
+def _export(options: argparse.Namespace) -> str:
+    from pbframe.specfile.run import export_counts
+
+    export_counts(options.source, options.file)
+    return f"Wrote the summed counts to {options.file}, with their sample table in it or beside it."
+
+
 def _init(options: argparse.Namespace) -> str:
     from pbframe.specfile.template import starter_spec
 
@@ -95,6 +108,12 @@ def _parser() -> argparse.ArgumentParser:
     run = add("run", _run, "Fit a spec file, and write its tables and report.")
     check = add("check", _check, "Check a spec file's design from the metadata alone.")
     init = add("init", _init, "Print a commented spec for a data file.")
+    report = add("report", _report, "Write the report of a stored fit again.")
+    report.add_argument("folder", metavar="FOLDER", type=Path, help="the output folder of a run")
+    report.add_argument("--out", metavar="FILE", type=Path, help="default: report.html in that folder")
+    export = add("export", _export, "Write the summed counts and their sample table, for another tool.")
+    export.add_argument("source", metavar="SOURCE", type=Path, help="a spec file, or the output folder of a run")
+    export.add_argument("file", metavar="FILE", type=Path, help="such as counts.csv, which gets counts.samples.csv")
     for subparser in (run, check):
         subparser.add_argument("spec", metavar="SPEC", type=Path, help="a TOML spec file")
     run.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: <spec name>_results)")

@@ -24,11 +24,14 @@ TRUTH = {
     "interaction": ({"contrast": "difference"}, genes(1, 20)),
     "random_intercept": ({"contrast": "arms_after"}, genes(1, 40)),
     "screen": ({"contrast": "target: G101 vs control"}, {"G101"}),
+    "whole_study": ({"cell_type": "Monocytes"}, genes(1, 55)),
     "stratified": ({"cell_type": "Monocytes"}, genes(1, 55)),
 }
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "specs").glob("*.toml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(set((ROOT / "specs").glob("*.toml")) - {ROOT / "specs/markers.toml"}), ids=lambda path: path.stem
+)
 def test_a_spec_finds_what_was_simulated(path):
     rows, changed = TRUTH[path.stem]
     found = set(pb.run(path).results.filter(pl.col("p_adj") < 0.05, **rows)["gene"])
@@ -56,7 +59,7 @@ def false_share(results, changed):
     return len(found - changed) / max(len(found), 1)
 
 
-@pytest.mark.parametrize("name", TRUTH)
+@pytest.mark.parametrize("name", [name for name in TRUTH if name != "whole_study"])
 def test_a_spec_holds_its_false_discovery_rate(replicates, name):
     """One data set gives too few discoveries to tell 5% from 15%. These means have standard errors of 0.6% to 1%."""
     rows, changed = TRUTH[name]
@@ -72,7 +75,7 @@ def test_a_spec_holds_its_false_discovery_rate(replicates, name):
 
 def test_the_pipeline_holds_its_false_discovery_rate(replicates):
     tables = [runpy.run_path(str(root / "examples" / "pipeline.py"))["differing"] for root in replicates]
-    # 6.2% in the long run. With only 16 discoveries in a data set, this mean has a standard error of 1.2%.
+    # With only 16 discoveries in a data set, this mean has a standard error of 1.2%.
     assert np.mean([false_share(table, genes(41, 55)) for table in tables]) < 0.09
     assert np.mean([len(set(table["gene"]) & genes(41, 55)) for table in tables]) > 14
 

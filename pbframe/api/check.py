@@ -50,15 +50,18 @@ def as_pseudobulk(data: Any, samples: Any, reading: Mapping[str, Any]) -> Pseudo
     return data
 
 
+def sample_table_of(bulk: Pseudobulk) -> SampleTable:
+    return SampleTable(bulk.samples, bulk.sample_keys, bulk.stratum_keys, bulk.varying, bulk.small_profiles)
+
+
 def study_of(settings: Settings, bulk: Pseudobulk) -> Study:
-    if clashes := RESERVED.intersection(bulk.stratum_keys):
+    if clashes := RESERVED.intersection([*bulk.stratum_keys, *{bulk.feature} - {"gene"}]):
         raise PbframeError(
             f"The key {listing(sorted(clashes))} has the name of a column of the results. "
             "Copy it to another name with with_columns, and use that as the key."
         )
-    table = SampleTable(bulk.samples, bulk.sample_keys, bulk.stratum_keys, bulk.varying, bulk.small_profiles)
     require_room(bulk.samples.height, bulk.genes.height)
-    study = Study.of(settings, table)
+    study = Study.of(settings, sample_table_of(bulk))
     if (rows := _result_rows(study, bulk)) > MOST_ROWS:
         raise PbframeError(
             f"The results would have {rows:,} rows, one for each stratum, contrast and gene, and the limit is "

@@ -1,19 +1,24 @@
 """The outcome of a fit. Each table is computed when it is first asked for."""
 
+import re
 from collections.abc import Mapping
 from concurrent.futures import Executor
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+import numpy as np
 import polars as pl
 
 from pbframe.api import fit_tables
 from pbframe.api.across_tables import Across
 from pbframe.api.cached import cached_table
 from pbframe.api.check import Check, design_notices, study_of
+from pbframe.api.handing_over import annotate, fit_as_anndata
+from pbframe.api.writing import FitFiles, file_names
 from pbframe.data.display import Page
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.design.settings import Settings
@@ -26,12 +31,15 @@ from pbframe.diagnostics.influence import influence
 from pbframe.diagnostics.residual_table import lazy_residuals
 from pbframe.errors import PbframeError, listing
 from pbframe.fitting.across_strata import by_contrast, fit_strata, test_strata
-from pbframe.fitting.columns import notice_table, plain, stacked
+from pbframe.fitting.columns import notice_table, stacked
 from pbframe.fitting.stratum_fit import StratumFit
-from pbframe.io.gene_names import symbol_column
+from pbframe.io.gene_names import gene_labels, gene_places, symbol_column
+from pbframe.io.output.folder import OutputFolder
 from pbframe.io.tables.gene_set_files import read_gene_sets
 from pbframe.questions import prediction
+from pbframe.questions.expression import Expresser, lazy_expression
 from pbframe.questions.gene_sets import GeneSets, set_rows
+from pbframe.questions.power import Scenarios, power_rows
 from pbframe.tasks import ordered_map
 
 if TYPE_CHECKING:
@@ -59,6 +67,15 @@ class Fit(Generic[Spec]):
         strata = fit_strata(study, bulk.sums(executor), bulk._profiles, executor)
         return cls(spec, study, bulk, strata, test_strata(strata, study.hypotheses, executor))
 
+    @classmethod
+    def of_stored(
+        cls, spec: Spec, bulk: Pseudobulk, results: pl.DataFrame, answers: Mapping[str, pl.DataFrame]
+    ) -> "Fit[Spec]":
+        symbols = results.columns[len(bulk.stratum_keys) + 2 : results.get_column_index("mean_log2_cpm")]
+        return cls(
+            spec, study_of(spec, bulk), bulk, None, results.drop(symbols).rename({bulk.feature: "gene"}), answers
+        )
+
     @cached_property
     def _strata(self) -> list[StratumFit]:
         return self._fitted or fit_strata(self._study, self._bulk.sums(), self._bulk._profiles, None)
@@ -66,7 +83,21 @@ class Fit(Generic[Spec]):
     @cached_property
     def _genes(self) -> pl.DataFrame:
         """`gene`, and any symbol."""
-        return plain(self._bulk.genes[[name for name in ("gene", self.symbol_column) if name]])
+        return gene_labels(self._bulk.genes)
+
+    @cached_property
+    def _against_zero(self) -> pl.DataFrame:
+        """The results of two-sided tests against zero, on which further questions build."""
+        if (self.spec.alternative, self.spec.min_log2_fc) == ("two-sided", 0):
+            return self._results
+        return self.retest(min_log2_fc=0, alternative="two-sided")._results
+
+    @cached_property
+    def _for_plots(self) -> "Fit[Spec]":
+        return self if self.feature == "gene" else replace(self, _fitted=self._strata, _names_genes=True)
+
+    def _places(self, genes: Any) -> np.ndarray:
+        return np.sort(gene_places(self._bulk.genes, genes, self.feature))
 
     def _named(self, table: Table) -> Table:
         """With the features' column under its public name."""
@@ -92,7 +123,7 @@ class Fit(Generic[Spec]):
     @cached_property
     def across(self) -> Across:
         """Questions about several strata: `average`, `specific`, `between`, `borrowed` and `ambient`."""
-        return Across(self._study, partial(getattr, self, "_strata"), self._results, self._genes)
+        return Across(self._study, partial(getattr, self, "_strata"), self._against_zero, self._genes)
 
     def gene_sets(self, sets: Any, *, null: str = "no_change", encoding: str | None = None) -> pl.DataFrame:
         """A row for each stratum, contrast and gene set, tested with the units as the replicates.
@@ -104,7 +135,7 @@ class Fit(Generic[Spec]):
             encoding: That of a text file, if not UTF-8.
         """
         matched = GeneSets.of(read_gene_sets(sets, encoding), self._genes, null)
-        return by_contrast(self._study, self._strata, self._results, partial(set_rows, matched, null))
+        return by_contrast(self._study, self._strata, self._against_zero, partial(set_rows, matched, null))
 
     @cached_property
     def check(self) -> Check:
@@ -138,7 +169,7 @@ class Fit(Generic[Spec]):
         """Each tested gene's coefficients on the natural log scale; null where one is not estimable."""
         if fault := prediction.coefficients_fault(self._study, self._bulk.genes.height):
             raise PbframeError(f"There is no table of coefficients. {fault}")
-        return stacked(map(prediction.coefficients, self._strata))
+        return self._named(stacked(map(prediction.coefficients, self._strata)))
 
     @cached_property
     def _diagnoses(self) -> list[Diagnosis]:
@@ -147,7 +178,7 @@ class Fit(Generic[Spec]):
     @cached_table
     def genes(self) -> pl.DataFrame:
         """A row for each stratum and gene: annotation, dispersions and goodness of fit."""
-        return stacked(ordered_map(lambda fit: fit_tables.genes(fit, self._bulk.genes), self._strata))
+        return self._named(stacked(ordered_map(lambda fit: fit_tables.genes(fit, self._bulk.genes), self._strata)))
 
     @cached_table
     def samples(self) -> pl.DataFrame:
@@ -162,32 +193,104 @@ class Fit(Generic[Spec]):
     @cached_table
     def notices(self) -> pl.DataFrame:
         """What the design check and the diagnostics found, each with its evidence."""
-        found = [notice for diagnosis in self._diagnoses for notice in findings(diagnosis, self._study)]
+        found = [
+            notice
+            for diagnosis in self._diagnoses
+            for notice in findings(diagnosis, self._study, self.feature != "gene")
+        ]
         return notice_table(self._study.table, [*design_notices(self._study, self._bulk), *found])
 
     @property
     def residuals(self) -> pl.LazyFrame:
         """A row for each profile and tested gene. Filter it by gene or stratum before collecting."""
-        return lazy_residuals(self._strata)
+        return self._named(lazy_residuals(self._strata))
 
     def counts(self, genes: Any = None) -> pl.DataFrame:
         """The summed counts of some genes, tested or not, in each profile. `row` is the profile's row in `samples`."""
-        return fit_tables.counts(self._study, self._bulk.sums(), genes)
+        return self._named(fit_tables.counts(self._study, self._bulk.sums(), self._places(genes)))
 
     def test(self, contrast: Any, executor: Executor | None = None) -> pl.DataFrame:
         """Rows like those of `results` for another contrast, from the same dispersions and coefficients."""
-        checked = replace(self.spec, contrast=contrast)
-        return test_strata(self._strata, self._study.resolve(checked.contrast), executor)
+        return self.retest(contrast, executor=executor).results
+
+    def retest(
+        self,
+        contrast: Any = None,
+        *,
+        min_log2_fc: float | None = None,
+        alternative: Any = None,
+        executor: Executor | None = None,
+    ) -> "Fit[Spec]":
+        """A new fit from the same estimates, for another contrast, threshold or direction. What is left out stays."""
+        given = {"contrast": contrast, "min_log2_fc": min_log2_fc, "alternative": alternative}
+        spec = replace(self.spec, **{name: value for name, value in given.items() if value is not None})
+        study, strata = replace(self._study, settings=spec), [replace(fit, settings=spec) for fit in self._strata]
+        return Fit(spec, study, self._bulk, strata, test_strata(strata, study.hypotheses, executor))
+
+    def expression(self, adjust: Any = False) -> pl.LazyFrame:
+        """A row for each profile and gene, with its normalised `log2_cpm`, and `fraction_detected` if that was counted.
+
+        Args:
+            adjust: `True` removes the effects of the terms that no contrast uses, and a list those that it names.
+        """
+        return self._named(
+            lazy_expression(Expresser(self._study, self._bulk.sums(), adjust), self._strata, self._genes)
+        )
+
+    def power(
+        self, units: Any = (3, 5, 10, 20, 40), log2_fc: Any = (0.5, 1), cells: Any = None, *, changed: float = 0.1
+    ) -> pl.DataFrame:
+        """For each stratum, contrast and scenario: the share of changed genes that a study like this one would find.
+
+        Args:
+            units: Numbers of donors in each compared group.
+            log2_fc: Sizes of the change.
+            cells: Mean numbers of cells in a profile; by default the present one.
+            changed: The share of the tested genes that change.
+        """
+        scenarios = Scenarios.of(units, log2_fc, cells, changed)
+        return by_contrast(self._study, self._strata, self._results, partial(power_rows, scenarios))
+
+    @property
+    def answers(self) -> dict[str, pl.DataFrame]:
+        """The further tables that a spec file asked for or `including` added. They are written, and reported."""
+        return {name: table.clone() for name, table in self._answers.items()}
+
+    def including(self, **tables: Any) -> "Fit[Spec]":
+        """The same fit with further tables among its `answers`, as in `including(gene_sets=fit.gene_sets(path))`."""
+        for name, table in tables.items():
+            if (
+                not isinstance(table, pl.DataFrame)
+                or not re.fullmatch(r"\w+", name)
+                or f"{name}.parquet" in file_names("parquet")
+            ):
+                raise PbframeError(f"{name} must be a polars DataFrame, under a plain name that no table of a fit has.")
+        other = copy(self)
+        object.__setattr__(other, "_answers", {**self._answers, **tables})
+        vars(other).pop("_for_plots", None)
+        return other
+
+    def to_anndata(self) -> Any:
+        """An AnnData of the sums, with expression in its layers, `samples` as obs, and `genes` and `results` in uns."""
+        tables = {"samples": self.samples, "genes": self.genes, "results": self.results}
+        return fit_as_anndata(self._study, self._bulk, self._strata, tables)
+
+    def annotate(self, adata: Any, contrast: Any = None, *, key: str = "rank_genes_groups") -> None:
+        """Put the results in `adata.uns[key]`, where scanpy's `rank_genes_groups` plots and getters find them.
+
+        The groups are the strata, or without strata the compared levels. `contrast` picks one of several by its label.
+        """
+        annotate(self._study, self._results, self._genes, adata, contrast, key)
 
     def predict(self, profiles: Any, genes: Any = None) -> pl.DataFrame:
         """Expected counts with 95% intervals, for each row of a frame of the formula's variables."""
-        return prediction.predict(self._study, self._strata, profiles, genes)
+        return self._named(prediction.predict(self._study, self._strata, profiles, self._places(genes)))
 
     def influence(
         self, contrast: Any = None, *, by_gene: bool = False, executor: Executor | None = None
     ) -> pl.DataFrame:
         """Each contrast with one unit left out at a time. `contrast` picks some by label."""
-        return influence(self._study, self._strata, contrast, by_gene, executor)
+        return self._named(influence(self._study, self._strata, contrast, by_gene, executor))
 
     def calibrate(
         self, permutations: int = 20, *, seed: int = 0, contrast: Any = None, executor: Executor | None = None
@@ -202,28 +305,30 @@ class Fit(Generic[Spec]):
         if self.stratum_keys != other.stratum_keys:
             strata = " and ".join(listing(one.stratum_keys) or "nothing" for one in (self, other))
             raise PbframeError(f"The fits are stratified by {strata}. Compare fits with the same `by`.")
-        return compare(self.results, other.results, self.stratum_keys)
+        return self._named(compare(self._results, other._results, self.stratum_keys))
 
     @property
     def plot(self) -> "Plots":
         from pbframe.report.plots import Plots
 
-        return Plots(self)
+        return Plots(self._for_plots)
 
     def report(self, path: str | PathLike[str]) -> Path:
         """Write one HTML file that works offline."""
         from pbframe.report.contents import write_report
 
-        return write_report(self, path)
+        return write_report(self._for_plots, path)
 
     def write(self, folder: str | PathLike[str], format: str = "parquet") -> Path:
-        """Write the tables as `parquet`, `csv` or `xlsx`. A failed write leaves what was there."""
-        from pbframe.api.writing import write_fit
-
-        return write_fit(self, folder, format, {"design": self.spec.to_dict()})
+        """Write the tables as `parquet`, `csv` or `xlsx`, and all that `load` needs. A failed write changes nothing."""
+        destination = OutputFolder.ready_for(folder, file_names(format, self._answers))
+        files = FitFiles.of(self, format, {})
+        if files.faults:
+            raise PbframeError(f"Nothing was written. {' '.join(files.faults)}")
+        return destination.publish(files.writers, files.facts)
 
     def _page(self) -> Page:
-        return fit_tables.page(self.spec, self.summary, self._results, self.notices, self.stratum_keys)
+        return fit_tables.page(self.spec, self.summary, self.results, self.notices, self.stratum_keys)
 
     def __repr__(self) -> str:
         return self._page().text()

@@ -18,7 +18,6 @@ from pbframe.fitting.columns import COMPONENTS, SAMPLE_COLUMNS, beside, frame_of
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.methods.protocol import Description
 from pbframe.numerics.residuals import GeneDiagnostics, gene_diagnostics
-from pbframe.questions.prediction import wanted_genes
 
 TOP_GENES = 10
 
@@ -100,8 +99,8 @@ def methods(fit: StratumFit, hypotheses: Sequence[Hypothesis]) -> pl.DataFrame:
     )
 
 
-def counts(study: Study, sums: Sums, genes: Any) -> pl.DataFrame:
-    places, profiles = np.flatnonzero(wanted_genes(sums.genes["gene"], genes)), study.table.frame.height
+def counts(study: Study, sums: Sums, places: np.ndarray) -> pl.DataFrame:
+    profiles = study.table.frame.height
     rows = np.tile(np.arange(profiles), len(places))
     keys = plain(study.table.frame[[*study.table.stratum_keys, *study.table.sample_keys]])
     found = {
@@ -119,8 +118,9 @@ def page(
     settings: Settings, summary: pl.DataFrame, results: pl.DataFrame, notices: pl.DataFrame, stratum_keys: Sequence[str]
 ) -> Page:
     keys = [key for key in (*stratum_keys, "contrast") if summary[key].n_unique() > 1]
-    top = results.filter(pl.col("p_adj") < FDR).bottom_k(TOP_GENES, by="p_value").sort("p_value", "gene")
-    shown = top[[*keys, "gene", "log2_fc", "conf_low", "conf_high", "p_value", "p_adj", "status"]]
+    names = results.columns[len(stratum_keys) + 1 : results.get_column_index("mean_log2_cpm")]  # and any symbol
+    top = results.filter(pl.col("p_adj") < FDR).bottom_k(TOP_GENES, by="p_value").sort("p_value", names[0])
+    shown = top[[*keys, *names, "log2_fc", "conf_low", "conf_high", "p_value", "p_adj", "status"]]
     return Page(
         f"Fit of {settings.formula} ({settings.test})",
         f"Discoveries at a {FDR:.0%} false discovery rate: {summary['n_discoveries'].sum():,}, "

@@ -1,57 +1,72 @@
-"""Write a fit's tables into a folder."""
+"""The files of a fit: its tables in the format asked for, and in parquet all that `load` needs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 from polars.exceptions import PanicException
 
 from pbframe.errors import PbframeError, unknown
-from pbframe.io.files import PathLike
-from pbframe.io.output.folder import OutputFolder, Writer
+from pbframe.io.output.folder import Writer
 from pbframe.io.output.formats import WRITERS, require_fit_for_excel
 from pbframe.questions.prediction import coefficients_fault
 
-_TABLES = ("results", "summary", "coefficients", "genes", "samples", "notices", "check.dropped", "check.contrasts")
+SUMS = "sums.parquet"
+TABLES = ("results", "summary", "coefficients", "genes", "samples", "notices", "check.dropped", "check.contrasts")
 
 
-def table_files(format: str) -> Mapping[str, Callable[[Any], pl.DataFrame]]:
-    """Each file's name, and how to take its table from a fit."""
+def stored_name(table: str, format: str) -> str:
+    """The parquet file of a table that `load` reads."""
+    return f"{table}.parquet" if format == "parquet" else f"{table}.stored.parquet"
+
+
+def file_names(format: str, answers: Iterable[str] = ()) -> list[str]:
     if not isinstance(format, str) or format not in WRITERS:
         raise unknown("format", format, WRITERS)
-    return {f"{table.removeprefix('check.')}.{format}": attrgetter(table) for table in _TABLES}
+    tables = [f"{table.removeprefix('check.')}.{format}" for table in (*TABLES, *answers)]
+    return list(dict.fromkeys([*tables, SUMS, *(stored_name(table, format) for table in ("results", *answers))]))
 
 
-def prepared(makers: Mapping[str, Callable[[], Writer]]) -> tuple[dict[str, Writer], list[str]]:
+@dataclass(frozen=True)
+class FitFiles:
     """The writers whose content could be made, and why the others could not. One table's fault costs no other."""
-    writers, faults = {}, []
+
+    writers: dict[str, Writer]
+    faults: list[str]
+    facts: dict[str, Any]  # for the folder's record
+
+    @classmethod
+    def of(cls, fit: Any, format: str, more: Mapping[str, Callable[[], Writer]]) -> "FitFiles":
+        def table_writer(name: str, table: Callable[[], pl.DataFrame]) -> Writer:
+            content = table()
+            if name.endswith(".xlsx"):
+                require_fit_for_excel(content, name)
+            return partial(WRITERS[name.rpartition(".")[2]], content)
+
+        tables = {name.removeprefix("check."): partial(attrgetter(name), fit) for name in TABLES}
+        tables |= {name: table.clone for name, table in fit.answers.items()}
+        if coefficients_fault(fit._study, fit._bulk.genes.height):  # the check has said so
+            del tables["coefficients"]
+        files = {f"{name}.{format}": table for name, table in tables.items()}
+        files |= {stored_name(name, format): tables[name] for name in ("results", *fit.answers)}
+        makers = {name: partial(table_writer, name, table) for name, table in files.items()}
+        writers, faults = attempt_each({SUMS: lambda: fit._bulk.write, **makers, **more})
+        design = fit.spec.to_dict()
+        return cls(
+            writers,
+            faults,
+            {"design": design, "fit": {"design": design, "format": format, "answers": list(fit.answers)}},
+        )
+
+
+def attempt_each(makers: Mapping[str, Callable[[], Any]]) -> tuple[dict[str, Any], list[str]]:
+    made, faults = {}, []
     for name, make in makers.items():
         try:
-            writers[name] = make()
+            made[name] = make()
         except (Exception, PanicException) as error:
             faults.append(f"{name} is missing: {error if isinstance(error, PbframeError) else repr(error)}")
-    return writers, faults
-
-
-def table_makers(fit: Any, format: str) -> dict[str, Callable[[], Writer]]:
-    def make(name: str, table: Callable[[Any], pl.DataFrame]) -> Writer:
-        content = table(fit)
-        if format == "xlsx":
-            require_fit_for_excel(content, name)
-        return partial(WRITERS[format], content)
-
-    files = dict(table_files(format))
-    if coefficients_fault(fit._study, fit._bulk.genes.height):  # the check has said so
-        del files[f"coefficients.{format}"]
-    return {name: partial(make, name, table) for name, table in files.items()}
-
-
-def write_fit(fit: Any, folder: PathLike, format: str, facts: Mapping[str, Any]) -> Path:
-    destination = OutputFolder.ready_for(folder, table_files(format))
-    writers, faults = prepared(table_makers(fit, format))
-    if faults:  # the caller still has the fit
-        raise PbframeError(f"Nothing was written. {' '.join(faults)}")
-    return destination.publish(writers, facts)
+    return made, faults

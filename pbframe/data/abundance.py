@@ -85,7 +85,10 @@ def abundance_of(profiles: Profiles, trail: AuditTrail, reference: object) -> tu
     ours, rows = as_text[0], pl.concat(as_text, how="vertical_relaxed")
     if filtered.height and set(wanted) <= set(filtered.columns):
         for keys in (sample, by):
-            rows = rows.join(as_text[-1][keys].join(ours, on=keys, how="anti"), on=keys, how="anti")
+            gone = as_text[-1][keys].join(ours, on=keys, how="anti").unique(maintain_order=True)
+            rows = rows.join(gone, on=keys, how="anti")
+            if gone.height and keys is by:
+                trail = trail.noting([f"The shares leave out {listing(labels(gone))}, which a filter removed."])
     described, varying, trail = _samples(profiles, trail, is_filtered=bool(filtered.height))
     rows = rows.cast({key: described.schema[key] for key in sample}, strict=False).join(described, on=sample)
     found, sums, trail = cell_numbers(rows, profiles.sample_keys, profiles.stratum_keys, reference, trail)

@@ -62,7 +62,7 @@ class Study:
         no_columns = np.empty((matrix.size, 0))
         strata = [
             Stratum(matrix, key, rows, units, no_columns, settings.min_units, settings.needs_residuals)
-            for key, rows in _split(table)
+            for key, rows in split_strata(table)
         ]
         if not any(stratum.repeats for stratum in strata) and (implied := _implied_units(strata, suspects)):
             units, strata = implied, [replace(stratum, all_units=implied) for stratum in strata]
@@ -140,7 +140,7 @@ def untested_notices(stratum: Stratum, verdicts: list[Verdict]) -> list[Notice]:
     return notices
 
 
-def _split(table: SampleTable) -> list[tuple[dict[str, Any], np.ndarray]]:
+def split_strata(table: SampleTable) -> list[tuple[dict[str, Any], np.ndarray]]:
     if not table.stratum_keys:
         return [({}, np.arange(table.frame.height))]
     keys = table.frame[list(table.stratum_keys)]

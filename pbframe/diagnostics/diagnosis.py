@@ -49,7 +49,7 @@ class Diagnosis:
         samples = len(fit.stratum.rows)
         order = np.argsort(-fit.data.abundance, kind="stable")
         genes = np.sort(order[: min(MOST_GENES, max(VARIABLE_GENES, MOST_COUNTS // samples))])
-        scores, shares = _components(fit.data.counts[:, genes], fit.data.exposure.of_genes(genes).offset)
+        scores, shares = sample_components(fit.data.counts[:, genes], fit.data.exposure.of_genes(genes).offset)
         residuals = Residuals(fit.count_model.models.of(genes)) if fit.count_model else None
         scale, deletion = sample_noise(residuals) if residuals else (np.full(samples, np.nan), np.empty((samples, 0)))
         groups, among_their_like = _noisy_groups(fit.stratum, scale), scale.copy()
@@ -70,7 +70,7 @@ class Diagnosis:
         )
 
 
-def _components(counts: np.ndarray, offset: Floats) -> tuple[Floats, Floats]:
+def sample_components(counts: np.ndarray, offset: Floats) -> tuple[Floats, Floats]:
     logs = np.log2(counts * np.exp(offset.mean(axis=0) - offset) + 2)
     logs -= logs.mean(axis=0)
     logs = logs[:, np.argsort(-np.square(logs).sum(axis=0), kind="stable")[:VARIABLE_GENES]]

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 
 from pbframe.design.balance import Notice
 from pbframe.design.model_matrix.basis import Basis
 from pbframe.design.offsets import OffsetExpression, offset_doubts
 from pbframe.design.study import Study
-from pbframe.design.variables import as_array
 from pbframe.design.verdicts import judge_all
+from pbframe.diagnostics.associations import as_model_columns
 from pbframe.diagnostics.diagnosis import FEWEST_GENES, VARIABLE_GENES, Diagnosis
 from pbframe.diagnostics.normalisation_doubts import normalisation_doubts
 from pbframe.errors import counted, listing
@@ -26,7 +25,7 @@ from pbframe.numerics.layout import level_sums
 WELL_EXPRESSED = 20  # mean count
 BOUNDARY_SHARE = 0.45  # about half for Poisson counts, and far less with biological variation
 EXTREME_RESIDUAL, DOMINANT_SHARE = 4.5, 0.5
-MOST_LEVELS, STRUCTURE_COMPONENTS, RANDOM_DIRECTIONS = 30, 10, 200
+STRUCTURE_COMPONENTS, RANDOM_DIRECTIONS = 10, 200
 STRUCTURE_RATIO, STRUCTURE_CHANCE = 1.5, 0.01
 ZERO_EXCESS = 1.2
 FACTOR_SHARE, FACTOR_OVER_CHANCE = 0.25, 2.5
@@ -34,10 +33,10 @@ FACTOR_SHARE, FACTOR_OVER_CHANCE = 0.25, 2.5
 Finding = tuple[str, str]  # kind and message
 
 
-def findings(diagnosis: Diagnosis, study: Study) -> Iterator[Notice]:
+def findings(diagnosis: Diagnosis, study: Study, counts_cells: bool) -> Iterator[Notice]:
     fit = diagnosis.fit
     verdicts = judge_all(fit.stratum, study.hypotheses)
-    if not any(verdict.ok for verdict in verdicts):
+    if counts_cells or not any(verdict.ok for verdict in verdicts):  # all the doubts below are about genes
         return
     found = [*_about_genes(fit, study.offset)]
     if diagnosis.residuals is not None and len(diagnosis.genes) >= FEWEST_GENES:
@@ -151,29 +150,12 @@ def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
         )  # fmt: skip
 
 
-def _as_model_columns(column: pl.Series) -> Floats | None:
-    """A metadata column as model columns, unless it is constant or names nearly every sample."""
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration) or column.n_unique() < 2:
-        return None
-    few = column.n_unique() <= min(MOST_LEVELS, len(column) // 2)
-    if column.dtype.is_numeric() and not (few and column.dtype.is_integer()):
-        values = as_array(column).astype(float)
-        return (
-            np.where(np.isfinite(values), values, np.median(values[np.isfinite(values)]))[:, None]
-            if np.isfinite(values).any()
-            else None
-        )
-    return column.cast(pl.String).to_dummies().to_numpy().astype(float) if few else None
-
-
 def _structure(diagnosis: Diagnosis) -> Iterator[Finding]:
     stratum = diagnosis.fit.stratum
     basis, table, df = stratum.basis, stratum.matrix.table, stratum.basis.residual_df
     modelled = {*stratum.matrix.formula.variables, stratum.all_units.name}
     frame = table.frame[stratum.rows]
-    candidates = {
-        c.name: found for c in frame if c.name not in modelled and (found := _as_model_columns(c)) is not None
-    }
+    candidates = {c.name: found for c in frame if c.name not in modelled and (found := as_model_columns(c)) is not None}
     if not candidates:
         return
     residuals = _standardised_residuals(diagnosis)

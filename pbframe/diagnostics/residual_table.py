@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from pbframe.fitting.columns import beside, frame_of, plain
+from pbframe.fitting.lazy_tables import lazy_table
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.numerics.residuals import Residuals
 from pbframe.tasks import ordered_map
@@ -23,37 +23,16 @@ def lazy_residuals(fits: Sequence[StratumFit]) -> pl.LazyFrame:
     keys.columns = beside(numbers, keys.clear()).columns[numbers.width :]
     schema = pl.Schema({**keys.schema, **numbers.schema})
 
-    def read(
-        columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: int | None
-    ) -> Iterator[pl.DataFrame]:
-        # polars leaves the row limit and the predicate to the source, in that order.
-        left = np.inf if most is None else most
-        for fit in fits:
-            wanted = _wanted_genes(
-                fit, keys[fit.stratum.rows[:1], : len(table.stratum_keys)], predicate if most is None else None
-            )
-            blocks = (
-                [block for block in fit.count_model.models.blocks() if wanted[block].any()]
-                if wanted.any() and fit.count_model
-                else []
-            )
-            task = partial(_block, fit, keys[fit.stratum.rows], wanted, columns or list(schema))
-            for frame in ordered_map(task, blocks):
-                frame = frame.head(int(min(left, frame.height)))
-                left -= frame.height
-                yield frame if predicate is None else frame.filter(predicate)
-                if left <= 0:
-                    return
+    def blocks(fit: StratumFit, wanted: np.ndarray, columns: list[str]) -> Iterator[pl.DataFrame]:
+        wanted = wanted[fit.tested]
+        chosen = (
+            [block for block in fit.count_model.models.blocks() if wanted[block].any()]
+            if wanted.any() and fit.count_model
+            else []
+        )
+        return ordered_map(partial(_block, fit, keys[fit.stratum.rows], wanted, columns), chosen)
 
-    return register_io_source(read, schema=schema)
-
-
-def _wanted_genes(fit: StratumFit, key: pl.DataFrame, predicate: pl.Expr | None) -> np.ndarray:
-    """Those that the predicate keeps, if it needs only the gene and the stratum's `key` to tell."""
-    genes = fit.tested_names.to_frame().hstack([column.new_from_index(0, len(fit.tested)) for column in key])
-    if predicate is None or not set(predicate.meta.root_names()) <= set(genes.columns):
-        return np.ones(genes.height, dtype=bool)
-    return genes.with_columns(wanted=predicate.fill_null(False))["wanted"].to_numpy()
+    return lazy_table(fits, fits[0].gene_names.to_frame(), schema, blocks)
 
 
 def _block(fit: StratumFit, keys: pl.DataFrame, wanted: np.ndarray, columns: list[str], block: slice) -> pl.DataFrame:

@@ -132,7 +132,7 @@ def gene_places(genes: pl.DataFrame, asked: Any, noun: str = "gene") -> np.ndarr
         return np.arange(genes.height)
     wanted = list(asked) if isinstance(asked, Iterable) and not isinstance(asked, str) else [asked]
     texts = pl.Series([name for name in wanted if isinstance(name, str)], dtype=pl.String).implode()
-    columns = [genes[name].cast(pl.String) for name in ("gene", symbol_column(genes)) if name]
+    columns = gene_labels(genes).get_columns()
     rows: dict[Any, list[int]] = {}
     for column in reversed(columns):  # a gene's own name goes before another's symbol
         found = column.to_frame("name").with_row_index().filter(pl.col("name").is_in(texts))
@@ -141,3 +141,8 @@ def gene_places(genes: pl.DataFrame, asked: Any, noun: str = "gene") -> np.ndarr
         if not isinstance(name, str) or name not in rows:
             raise unknown(noun, name, pl.concat(column.alias("") for column in columns).drop_nulls())
     return np.array(list(dict.fromkeys(row for name in wanted for row in rows[name])), dtype=np.int64)
+
+
+def gene_labels(genes: pl.DataFrame) -> pl.DataFrame:
+    """`gene`, and any symbol."""
+    return pl.DataFrame([genes[name].cast(pl.String) for name in ("gene", symbol_column(genes)) if name])

@@ -33,9 +33,10 @@ class UnitErrors(NamedTuple):
     crossed: Floats  # the further variance from random terms that cross the units
 
 
-def unit_errors(method: Method, weights: Combinations, executor: Executor | None) -> UnitErrors:
-    """`weights` is one combination on the stratum's basis."""
-    stratum, (models, working_fit, poisson_scale) = method.data.stratum, method.working_model
+def unit_errors(method: Method, weights: Combinations, executor: Executor | None, *, tamed: bool) -> UnitErrors:
+    """`weights` is one combination on the stratum's basis. `tamed` suits estimates that were shrunk for outliers."""
+    stratum, (models, tamed_fit, first_order_fit, poisson_scale) = method.data.stratum, method.working_model
+    working_fit = tamed_fit if tamed else first_order_fit
     task = partial(
         _block, working_fit, stratum.solver.weights(weights), stratum.replication(weights), TypicalGene.of(models)
     )

@@ -159,7 +159,7 @@ class UnitScaler:
         borrows: bool,
     ) -> None:
         """Unless it `borrows`, each gene has only its own scores to go by."""
-        self._borrows, (models, working_fit, poisson_scale) = borrows, working
+        self._borrows, (models, working_fit, _, poisson_scale) = borrows, working
         self._data, self._models, self._working_fit, self._poisson_scale = data, models, working_fit, poisson_scale
         self._smoother, self._residuals = (
             Smoother(data.abundance),

@@ -77,7 +77,8 @@ class Voom(Method):
 
     @cached_property
     def working_model(self) -> WorkingModel:
-        return WorkingModel(self.data.unfitted_models(), partial(_working_fit, self.trend), self.poisson_scale)
+        fit = partial(_working_fit, self.trend)
+        return WorkingModel(self.data.unfitted_models(), fit, fit, self.poisson_scale)
 
     @cached_property
     def _unit_scaler(self) -> UnitScaler:

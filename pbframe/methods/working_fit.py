@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from pbframe.numerics.arrays import Floats, dense_floats
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.least_squares import Projector
@@ -24,15 +26,17 @@ class WorkingModel(NamedTuple):
 
     models: GeneModels
     fit: Callable[[GeneModels], WorkingFit]
+    first_order_fit: Callable[[GeneModels], WorkingFit]  # whose residuals are those that move the estimates
     poisson_scale: Floats  # the scale of a gene that has only counting noise
 
     @classmethod
     def of_counts(cls, models: GeneModels, table: MomentTable) -> "WorkingModel":
-        return cls(models, partial(_count_working_fit, table), 1 / (1 + models.dispersion * models.counts.mean(axis=0)))
+        by_deviance, by_pearson = (partial(_count_working_fit, table, pearson) for pearson in (False, True))
+        return cls(models, by_deviance, by_pearson, 1 / (1 + models.dispersion * models.counts.mean(axis=0)))
 
 
-def _count_working_fit(table: MomentTable, models: GeneModels) -> WorkingFit:
-    """Of an NB model, with centred deviance residuals."""
+def _count_working_fit(table: MomentTable, pearson: bool, models: GeneModels) -> WorkingFit:
+    """Of an NB model, with centred deviance residuals or else Pearson's."""
     counts, log_mean = dense_floats(models.counts), models.log_mean()
     projector = models.projector(log_mean)
     centred = centred_residuals(
@@ -42,5 +46,6 @@ def _count_working_fit(table: MomentTable, models: GeneModels) -> WorkingFit:
         log_mean,
         unit_deviances(counts, log_mean, models.count_dispersion),
     )
-    with_effects = projector.standardised_residuals(centred.values, models.coefficients)
+    values = (counts * np.exp(-log_mean) - 1) * projector.root_weights if pearson else centred.values
+    with_effects = projector.standardised_residuals(values, models.coefficients)
     return WorkingFit(projector, centred._replace(values=with_effects), models.fixed_part())

@@ -8,6 +8,8 @@ from pbframe.numerics.across_genes.trend import Smoother
 from pbframe.numerics.across_genes.variance_prior import moderate_mixture
 from pbframe.numerics.arrays import Floats
 
+MOST_PRIOR_DF = 12.0  # sparse counts seem to share one variance, but have longer tails than that would give
+
 
 class SumVariance(NamedTuple):
     """Of one weighted sum of estimates, for each gene."""
@@ -21,7 +23,7 @@ class SumVariance(NamedTuple):
         """The variance and its degrees of freedom. The trend across genes learns the typical correlation."""
         floor = self.counting / self.expected
         found = moderate_mixture(self.own / self.expected, self.df, floor, Smoother(-np.log(self.counting)))
-        df = np.maximum(found.total_df, 0.01)
+        df = np.clip(found.total_df, 0.01, self.df + MOST_PRIOR_DF)
         # Correlated genes tell the prior less than their number suggests.
         from_prior = np.square(np.maximum(1 - self.df / df, 0)) / (effective_genes * max(np.median(self.df), 1))
         return np.maximum(found.posterior, floor) * self.expected, 1 / (1 / df + from_prior)

@@ -87,7 +87,9 @@ class EffectsByStratum:
             fit, weights = fits[place], judge(fits[place].stratum, hypothesis).weights
             if fit.method is None or weights is None or not known[place].any():
                 return None
-            found = for_genes(unit_errors(fit.method, weights, pool), np.flatnonzero(known[place, fit.tested]))
+            found = for_genes(
+                unit_errors(fit.method, weights, pool, tamed=False), np.flatnonzero(known[place, fit.tested])
+            )
             ours = rows[place].filter(known[place])
             doubt = np.maximum(implied_errors(ours) / ours["std_error"].to_numpy(), 1)
             expected, counting, crossed = (values / LN2**2 for values in found[2:])
@@ -134,7 +136,7 @@ class EffectsByStratum:
             own, expected = dot(terms.by_unit, terms.by_unit), np.maximum(terms.expected, 1e-300)
             counting = np.clip(terms.counting, 1e-6 * expected, expected)
             variance, df = SumVariance(own, expected / np.maximum(terms.over_df, 1e-300), expected, counting).moderated(
-                self.effective_genes
+                terms.effective_genes()
             )
             variance *= np.maximum(dot(terms.doubted, terms.doubted) / (own + 1e-300), 1)
             # Whether strata share the effects of a pool or batch is unknown, so the larger variance is taken.

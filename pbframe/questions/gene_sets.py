@@ -124,7 +124,7 @@ class _SetTest(NamedTuple):
     ) -> "_SetTest":
         assert fit.method is not None
         genes = np.flatnonzero(known[fit.tested])
-        errors = for_genes(unit_errors(fit.method, weights, None), genes)
+        errors = for_genes(unit_errors(fit.method, weights, None, tamed=True), genes)
         effects = fit.method.estimates(weights, None).value[0, genes] if estimates is None else estimates
         values = np.vstack([effects, errors.by_unit]).T  # genes x the estimate, then each unit's part in its error
         precision = 1 / (_blind_variance(effects, errors) + errors.crossed)

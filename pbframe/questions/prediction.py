@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from pbframe.design.model_matrix.basis import codes_of, is_nested
 from pbframe.design.model_matrix.coefficients import single_columns, size_fault
 from pbframe.design.offsets import LIBRARY_SIZE
 from pbframe.design.study import Study
@@ -17,7 +18,7 @@ from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.io.tables.joins import read_lookup
 from pbframe.io.tables.opening import TableOptions
 from pbframe.methods.protocol import Estimates, Method
-from pbframe.numerics.arrays import Floats
+from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.inference import critical_value
 from pbframe.numerics.layout import Combinations
 
@@ -58,18 +59,17 @@ def coefficients(fit: StratumFit) -> pl.DataFrame:
     return keyed(fit.stratum, frame_of(columns))
 
 
-def predict(study: Study, fits: Sequence[StratumFit], profiles: Any, genes: Any) -> pl.DataFrame:
+def predict(study: Study, fits: Sequence[StratumFit], profiles: Any, genes: Ints) -> pl.DataFrame:
     given = pl.DataFrame(profiles) if isinstance(profiles, dict | list) else profiles
     frame = plain(read_lookup(given, "the profiles", TableOptions(), [], "profile").frame)
-    if missing := [name for name in study.settings.model.variables if name not in frame.columns]:
+    variables = [name for name in study.settings.model.variables if name in frame.columns or name != study.units.name]
+    if missing := [name for name in variables if name not in frame.columns]:
         raise PbframeError(f"predict needs a value of {listing(missing)} in every profile. Add those columns.")
     if not frame.height:
         raise PbframeError("predict needs a frame with a row for each profile.")
     table = SampleTable(frame.with_row_index(" row", 1), (" row",))
-    values = table.values(study.settings.model.variables)
-    codes, dense = study.resolver.rows(
-        [{name: column.item(row) for name, column in values.items()} for row in range(frame.height)]
-    )
+    values = table.values(variables)
+    patterns = [{name: column.item(row) for name, column in values.items()} for row in range(frame.height)]
     keys = [key for key in study.table.stratum_keys if key in frame.columns]
     matches = [
         np.flatnonzero([all(row[key] == fit.stratum.key[key] for key in keys) for row in frame.iter_rows(named=True)])
@@ -79,22 +79,33 @@ def predict(study: Study, fits: Sequence[StratumFit], profiles: Any, genes: Any)
         raise unknown(
             "stratum", listing(frame[keys].row(stray[0])), (listing(fit.stratum.key.values()) for fit in fits)
         )
-    wanted, parts = wanted_genes(fits[0].gene_names, genes), []
+    parts = []
     for fit, rows in zip(fits, matches, strict=True):
         if len(rows):
-            raw = fit.stratum.basis.design._replace(codes=codes[rows], dense=dense[rows]).rows()
+            raw = _rows_for(study, fit, [patterns[row] for row in rows])
             offset = _offset(study, fit, replace(table, frame=table.frame[rows]))
-            parts.append(_expected(fit, raw, offset, frame[rows].drop(*keys, "offset", strict=False), wanted))
+            parts.append(_expected(fit, raw, offset, frame[rows].drop(*keys, "offset", strict=False), genes))
     return stacked(parts)
 
 
-def wanted_genes(names: pl.Series, genes: Any) -> np.ndarray:
-    if genes is None:
-        return np.ones(len(names), dtype=bool)
-    asked = [genes] if isinstance(genes, str) else list(genes)
-    if strange := set(asked).difference(names):
-        raise unknown("gene", strange.pop(), names)
-    return names.is_in(asked).to_numpy()
+def _rows_for(study: Study, fit: StratumFit, patterns: list[dict[str, Any]]) -> Combinations:
+    """Of the model matrix. Where the unit is left out, it is averaged over those whose own traits fit the pattern."""
+
+    def rows(some: list[dict[str, Any]]) -> Combinations:
+        codes, dense = study.resolver.rows(some)
+        return fit.stratum.basis.design._replace(codes=codes, dense=dense).rows()
+
+    unit, stratum = study.units.name, fit.stratum
+    if unit in patterns[0] or unit not in study.settings.model.variables:
+        return rows(patterns)
+    values = {name: column[stratum.rows] for name, column in study.matrix.values.items()}
+    traits = [name for name in patterns[0] if is_nested(stratum.units, codes_of(values[name]))]
+    averages = []
+    for pattern in patterns:
+        fits_pattern = np.logical_and.reduce([values[name] == pattern[name] for name in traits] + [stratum.units >= 0])
+        units = np.unique(values[unit][fits_pattern] if fits_pattern.any() else values[unit]).tolist()
+        averages.append(rows([{**pattern, unit: one} for one in units]).total().scaled(1 / len(units)))
+    return Combinations.stack(averages)
 
 
 def _offset(study: Study, fit: StratumFit, profiles: SampleTable) -> Floats:
@@ -118,14 +129,11 @@ def _offset(study: Study, fit: StratumFit, profiles: SampleTable) -> Floats:
     return offset.astype(float)
 
 
-def _expected(
-    fit: StratumFit, raw: Combinations, offset: Floats, profiles: pl.DataFrame, wanted: np.ndarray
-) -> pl.DataFrame:
+def _expected(fit: StratumFit, raw: Combinations, offset: Floats, profiles: pl.DataFrame, genes: Ints) -> pl.DataFrame:
     value, variance, df = _estimated(fit, raw, lambda method, rows: method.log_expected_counts(rows, None))
     margin = np.sqrt(variance) * critical_value(df)
-    genes = np.flatnonzero(wanted)
     by_gene = fit.data.exposure.offset.mean(axis=0) - fit.depths.offset.mean()  # the typical sample's gene offsets
-    logs = np.full((3, len(offset), len(wanted)), np.nan)
+    logs = np.full((3, len(offset), len(fit.gene_names)), np.nan)
     logs[:, :, fit.tested] = np.stack([value, value - margin, value + margin]) + offset[:, None] + by_gene
     with np.errstate(over="ignore"):
         numbers = dict(

@@ -11,12 +11,12 @@ from pydantic import ValidationError
 from pbframe.api.spec import DesignSpec
 from pbframe.data.cells import Cells, scan_cells
 from pbframe.data.pseudobulk import Pseudobulk
-from pbframe.data.read import read_pseudobulk
+from pbframe.data.read import read_abundance, read_pseudobulk
 from pbframe.design.language.spec_toml import LONGEST_SPEC, read_document
 from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing, is_path, reading
 from pbframe.specfile.faults import faulty_spec
-from pbframe.specfile.schema import CellSpec, SampleSpec, parameters
+from pbframe.specfile.schema import AbundanceSpec, CellSpec, SampleSpec, parameters
 from pbframe.specfile.sql import expression
 
 Data = TypeVar("Data", Cells, Pseudobulk)
@@ -26,7 +26,7 @@ Data = TypeVar("Data", Cells, Pseudobulk)
 class SpecFile:
     """A spec file that has been read and validated."""
 
-    tables: Any  # a CellSpec or a SampleSpec
+    tables: Any  # a CellSpec, a SampleSpec or an AbundanceSpec
 
     @classmethod
     def read(cls, path: PathLike) -> "SpecFile":
@@ -42,6 +42,9 @@ class SpecFile:
     def parse(cls, text: str, folder: Path, origin: str = "The spec") -> "SpecFile":
         document = read_document(text, origin)
         model = CellSpec if "cells" in document else SampleSpec
+        model = (
+            AbundanceSpec if "abundance" in document and document.keys().isdisjoint(("cells", "pseudobulk")) else model
+        )
         try:
             return cls(model.model_validate(document, context=folder))
         except ValidationError as error:
@@ -52,32 +55,36 @@ class SpecFile:
         return DesignSpec(**self.tables.design.model_dump(exclude_unset=True))
 
     def pseudobulk(self) -> Pseudobulk:
+        if not hasattr(self.tables, "pseudobulk"):
+            return _with_verbs(call_with(read_abundance, self.tables.abundance), self.tables.abundance)
         table = self.tables.pseudobulk
         if hasattr(self.tables, "cells"):
-            cells = _with_verbs(_call(scan_cells, self.tables.cells), self.tables.cells)
+            cells = _with_verbs(call_with(scan_cells, self.tables.cells), self.tables.cells)
             summaries = table.agg or {}
-            bulk = _call(cells.pseudobulk, table, agg={name: expression(text) for name, text in summaries.items()})
+            bulk = call_with(cells.pseudobulk, table, agg={name: expression(text) for name, text in summaries.items()})
         else:
-            bulk = _call(read_pseudobulk, table)
+            bulk = call_with(read_pseudobulk, table)
         bulk = _with_verbs(bulk, table)
-        return bulk.filter_genes(*map(expression, table.filter_genes)) if table.filter_genes else bulk
+        bulk = bulk.filter_genes(*map(expression, table.filter_genes)) if table.filter_genes else bulk
+        return call_with(bulk.regroup, table.regroup) if table.regroup else bulk
 
     def resolved(self, bulk: Pseudobulk, design: DesignSpec, folder: Path) -> str:
         """The text of a spec in `folder` that leaves nothing to a default."""
-        keys = {"sample": list(bulk.sample_keys), "by": list(bulk.stratum_keys)}
-        tables = self.tables.model_copy(update={"pseudobulk": self.tables.pseudobulk.model_copy(update=keys)})
+        keys, tables = {"sample": list(bulk.sample_keys), "by": list(bulk.stratum_keys)}, self.tables
+        if hasattr(tables, "pseudobulk") and not tables.pseudobulk.regroup:
+            tables = tables.model_copy(update={"pseudobulk": tables.pseudobulk.model_copy(update=keys)})
         document = tables.model_dump(exclude_none=True, context=folder)
         document["design"] = design.to_dict()
         return f"# The spec as it ran, with every default that applies.\n{tomli_w.dumps(document)}"
 
 
-def _call(call: Callable[..., Any], table: Any, **converted: Any) -> Any:
+def call_with(call: Callable[..., Any], table: Any, **converted: Any) -> Any:
     return call(**{parameter.name: getattr(table, parameter.name) for parameter in parameters(call)} | converted)
 
 
 def _with_verbs(data: Data, table: Any) -> Data:
     for join in table.join or ():
-        data = _call(data.join, join)
+        data = call_with(data.join, join)
     for columns in table.with_columns or ():
         data = data.with_columns(expression(text).alias(name) for name, text in columns.items())
     return data.filter(*map(expression, table.filter)) if table.filter else data

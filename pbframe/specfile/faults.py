@@ -57,7 +57,8 @@ def _explain(fault: Any, model: type[TomlTable]) -> str:
 def _table_at(place: Sequence[Any], model: type[TomlTable]) -> Any:
     if len(place) == 1:
         return model
-    return model.model_fields[place[0]].annotation if len(place) == 2 else Join
+    table: Any = model.model_fields[place[0]].annotation
+    return table if len(place) == 2 else table.model_fields["regroup"].annotation if place[1] == "regroup" else Join
 
 
 def _unknown_key(key: str, table: type[TomlTable]) -> str:
@@ -65,7 +66,9 @@ def _unknown_key(key: str, table: type[TomlTable]) -> str:
         return "This key is for counts that are already summed. Remove it, or remove [cells]."
     if table is ReadSums and key in SummedCells.model_fields:
         return "This key is for summing cells. Remove it, or move cell-level counts to [cells]."
-    if table is not Join and (homes := [name for name, home in _HOMES.items() if key in home.model_fields]):
+    if table in (CellSpec, SampleSpec, ReadSums, *_HOMES.values()) and (
+        homes := [name for name, home in _HOMES.items() if key in home.model_fields]
+    ):
         return f"This key belongs under {' or '.join(homes)}. Move it there."
     known = CellSpec.model_fields if table is SampleSpec else table.model_fields
     return str(unknown("key", key[:80], known))

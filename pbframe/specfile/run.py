@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any
 
 from pbframe.api.check import Check
 from pbframe.api.fit import Fit
+from pbframe.api.loading import load
 from pbframe.api.spec import DesignSpec
-from pbframe.api.writing import prepared, table_files, table_makers
+from pbframe.api.writing import FitFiles, attempt_each, file_names
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.design.names import is_donor_like
 from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing
 from pbframe.io.output.drafts import drafted
 from pbframe.io.output.folder import OutputFolder, Writer
+from pbframe.specfile.asked import questions
 from pbframe.specfile.cluster import dask_executor
 from pbframe.specfile.document import SpecFile
 from pbframe.specfile.fingerprints import fingerprint
@@ -27,45 +28,18 @@ REPORT, RESOLVED = "report.html", "spec.resolved.toml"
 
 
 def run(path: PathLike, *, executor: Executor | None = None) -> Fit:
-    """Fit what a spec file describes. Nothing is written."""
+    """Fit what a spec file describes. Any further tables that it asks for are in `answers`. Nothing is written."""
     spec = SpecFile.read(path)
-    return spec.design.fit(spec.pseudobulk(), executor=executor)
+    bulk = spec.pseudobulk()
+    asked, fit = questions(spec, bulk), spec.design.fit(bulk, executor=executor)
+    return fit.including(**{name: question(fit) for name, question in asked.items()})
 
 
 def check(path: PathLike) -> Check:
     spec = SpecFile.read(path)
-    return spec.design.check(spec.pseudobulk())
-
-
-@dataclass(frozen=True)
-class FinishedRun:
-    """A fit, and its files ready to be written."""
-
-    fit: Fit
-    output: OutputFolder
-    writers: dict[str, Writer]
-    faults: list[str]  # why other files could not be made
-    facts: dict[str, Any]
-
-    def publish(self) -> None:
-        """Whatever goes wrong, the results are kept, and the error says where."""
-        try:
-            self.output.publish(self.writers, self.facts)
-        except PbframeError as error:
-            raise PbframeError(f"{error} {self._rescue()}".strip()) from error
-        if self.faults:
-            rescued = "" if any(name.startswith("results.") for name in self.writers) else self._rescue()
-            raise PbframeError(
-                " ".join([f"Wrote all but some files to {self.output.path}.", *self.faults, rescued]).strip()
-            )
-
-    def _rescue(self) -> str:
-        with suppress(OSError, PbframeError):
-            path = Path(mkdtemp(prefix="pbframe-"), "results.parquet")
-            with drafted(path) as draft:
-                self.fit.results.write_parquet(draft)
-            return f"The results are kept in {path}."
-        return ""
+    bulk = spec.pseudobulk()
+    questions(spec, bulk)
+    return spec.design.check(bulk)
 
 
 def run_to_folder(
@@ -77,24 +51,54 @@ def run_to_folder(
 ) -> Fit:
     """Fit a spec file, and write its tables, its report and all that is needed to repeat it."""
     spec = SpecFile.read(path)
-    output = OutputFolder.ready_for(folder, [*table_files(format), REPORT, RESOLVED])
+    output = OutputFolder.ready_for(folder, [*file_names(format), REPORT, RESOLVED])
     with nullcontext() if scheduler is None else dask_executor(scheduler) as executor:
         bulk = spec.pseudobulk()
+        asked = questions(spec, bulk)
+        OutputFolder.ready_for(folder, file_names(format, asked))
         facts = {"spec": fingerprint(existing(path)), "inputs": [fingerprint(source) for source in bulk.sources]}
         fit = spec.design.fit(bulk, executor=executor)
-    design = _with_unit(fit, bulk)
+    answers, faults = attempt_each({name: partial(question, fit) for name, question in asked.items()})
+    fit, design = fit.including(**answers), _with_unit(fit, bulk)
     texts = {REPORT: partial(_report_text, fit), RESOLVED: partial(spec.resolved, bulk, design, output.path)}
-    makers = table_makers(fit, format) | {name: partial(_text_writer, text) for name, text in texts.items()}
-    finished = FinishedRun(fit, output, *prepared(makers), {"design": design.to_dict(), **facts})
+    files = FitFiles.of(fit, format, {name: partial(_text_writer, text) for name, text in texts.items()})
     with while_writing():
-        finished.publish()
+        try:
+            output.publish(files.writers, {**files.facts, "design": design.to_dict(), **facts})
+        except PbframeError as error:
+            raise PbframeError(f"{error} {_rescue(fit)}".strip()) from error
+    if faults := [*faults, *files.faults]:
+        raise PbframeError(" ".join([f"Wrote all but some files to {output.path}.", *faults]))
     return fit
+
+
+def _rescue(fit: Fit) -> str:
+    """Keep the results somewhere, and say where."""
+    with suppress(OSError, PbframeError):
+        path = Path(mkdtemp(prefix="pbframe-"), "results.parquet")
+        with drafted(path) as draft:
+            fit.results.write_parquet(draft)
+        return f"The results are kept in {path}."
+    return ""
+
+
+def report_again(folder: Path, path: Path | None) -> Path:
+    """By default in the place of the folder's own report, whose record then follows."""
+    fit = load(folder)
+    if path is not None:
+        return fit.report(path)
+    return OutputFolder(folder).replace_one(REPORT, _text_writer(partial(_report_text, fit)))
+
+
+def export_counts(source: Path, path: Path) -> None:
+    """`source` is a spec file, or the folder of a stored fit."""
+    (load(source)._bulk if existing(source).is_dir() else SpecFile.read(source).pseudobulk()).write(path)
 
 
 def _report_text(fit: Fit) -> str:
     from pbframe.report.contents import report_text
 
-    return report_text(fit)
+    return report_text(fit._for_plots)
 
 
 def _text_writer(text: Callable[[], str]) -> Writer:

@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -22,9 +22,12 @@ from pydantic import (
 )
 from pydantic.json_schema import GenerateJsonSchema
 
+from pbframe.api.exploring import covariates, variance
+from pbframe.api.fit import Fit
 from pbframe.api.spec import DesignSpec
 from pbframe.data.cells import Cells, scan_cells
-from pbframe.data.read import read_pseudobulk
+from pbframe.data.pseudobulk import Pseudobulk
+from pbframe.data.read import read_abundance, read_pseudobulk
 from pbframe.design.language.contrast_text import as_contrasts
 from pbframe.design.language.formula import parse_formula
 from pbframe.design.language.spec_toml import SPEC_VERSION
@@ -104,10 +107,15 @@ _Names = _described(str | list[str], "a column's name or a list of names")
 _Sql = _checked(str, expression)
 _Contrast = _described(str | list[str] | dict[str, str | list[str]], "a contrast as text, or a list or table of them")
 
+_Numbers = _described(int | float | list[int | float], "a number or a list of numbers")
+
 # Where a signature takes frames or expressions, a spec file takes paths or text.
 _SHAPES: dict[str, Any] = {
     "counts": _located(_described(str | list[str] | dict[str, str], "a path, or a list or table of paths")),
-    **dict.fromkeys(("cells", "samples", "table", "gene_offsets", "transcripts"), _File),
+    **dict.fromkeys(("cells", "samples", "table", "gene_offsets", "transcripts", "sets"), _File),
+    **dict.fromkeys(("units", "log2_fc"), _Numbers),
+    "adjust": _described(bool | str | list[str], "true, false or a list of terms"),
+    "columns": _Names,
     **dict.fromkeys(("sample", "by", "metadata"), _Names),
     "on": _described(str | list[str] | dict[str, str], "a column's name, a list of names, or a table of pairs"),
     "agg": dict[str, _Sql],  # type: ignore[valid-type]
@@ -122,7 +130,9 @@ _SHAPES_BY_TYPE = {str | None: str, float: _described(int | float, "a number")}
 
 
 def parameters(call: Callable[..., Any]) -> list[inspect.Parameter]:
-    return [parameter for parameter in inspect.signature(call).parameters.values() if parameter.name != "self"]
+    return [
+        parameter for parameter in inspect.signature(call).parameters.values() if parameter.name not in ("self", "bulk")
+    ]
 
 
 def _table(name: str, call: Callable[..., Any], **more: Any) -> type[TomlTable]:
@@ -131,10 +141,11 @@ def _table(name: str, call: Callable[..., Any], **more: Any) -> type[TomlTable]:
     fields: dict[str, Any] = {}
     for parameter in parameters(call):
         default = ... if parameter.default is parameter.empty else parameter.default
+        default = list(default) if isinstance(default, tuple) else default
         shape = _SHAPES.get(parameter.name) or _SHAPES_BY_TYPE.get(parameter.annotation, parameter.annotation)
         description = " ".join(explained.get(parameter.name, "").split()) or None
         fields[parameter.name] = (shape, Field(default, description=description))
-    return create_model(name, __base__=TomlTable, __doc__=manual.partition("\n")[0], **fields, **more)
+    return create_model(name, __base__=TomlTable, __doc__=manual.partition("\n")[0], **(fields | more))
 
 
 Join = _table("Join", Cells.join)
@@ -144,20 +155,50 @@ _VERBS = {
     "filter": (_one_or_more(_Sql), None),
 }
 ScannedCells = _table("ScannedCells", scan_cells, **_VERBS)
-SummedCells = _table("SummedCells", Cells.pseudobulk, **_VERBS, filter_genes=_VERBS["filter"])
-ReadSums = _table("ReadSums", read_pseudobulk, **_VERBS, filter_genes=_VERBS["filter"])
+_SUM_VERBS = {**_VERBS, "filter_genes": _VERBS["filter"], "regroup": (_table("Regroup", Pseudobulk.regroup), None)}
+SummedCells = _table("SummedCells", Cells.pseudobulk, **_SUM_VERBS)
+ReadSums = _table("ReadSums", read_pseudobulk, **_SUM_VERBS)
+ReadAbundance = _table("ReadAbundance", read_abundance, **_VERBS)
 DesignTable = _table("Design", DesignSpec)
 
+_Stratum = _described(str | int | list[str | int], "a stratum's name")
 
-def _document(name: str, **tables: type[TomlTable]) -> type[TomlTable]:
+
+class AcrossTable(TomlTable):
+    """Which tables of `Fit.across` to make."""
+
+    average: bool = False
+    specific: bool = False
+    borrowed: bool = False
+    ambient: bool = False
+    between: list[Annotated[list[_Stratum], Field(min_length=2, max_length=2)]] = []  # type: ignore[valid-type]
+
+
+# Tables that ask further questions of the fit or of its data.
+QUESTIONS = {
+    "across": AcrossTable,
+    "abundance": _table(
+        "Abundance", Pseudobulk.abundance, formula=(_SHAPES["formula"], None), contrast=(_SHAPES["contrast"], None)
+    ),
+    "expression": _table("ExpressionTable", Fit.expression),
+    "gene_sets": _table("GeneSetsTable", Fit.gene_sets),
+    "power": _table("Power", Fit.power, cells=(_Numbers, None)),
+    "variance": _table("Variance", variance),
+    "covariates": _table("Covariates", covariates),
+}
+
+
+def _document(name: str, questions: Mapping[str, Any], **tables: type[TomlTable]) -> type[TomlTable]:
     design = _checked(DesignTable, lambda table: DesignSpec(**table.model_dump(exclude_unset=True)))
     shapes = {"version": Literal[SPEC_VERSION], **tables, "design": design}
     fields: dict[str, Any] = {key: (shape, ...) for key, shape in shapes.items()}
+    fields |= {key: (table, None) for key, table in questions.items()}
     return create_model(name, __base__=TomlTable, **fields)
 
 
-CellSpec = _document("CellSpec", cells=ScannedCells, pseudobulk=SummedCells)
-SampleSpec = _document("SampleSpec", pseudobulk=ReadSums)
+CellSpec = _document("CellSpec", QUESTIONS, cells=ScannedCells, pseudobulk=SummedCells)
+SampleSpec = _document("SampleSpec", QUESTIONS, pseudobulk=ReadSums)
+AbundanceSpec = _document("AbundanceSpec", {}, abundance=ReadAbundance)
 
 
 class _WithoutNull(GenerateJsonSchema):
@@ -171,7 +212,7 @@ class _WithoutNull(GenerateJsonSchema):
 
 
 def json_schema() -> str:
-    either: Any = CellSpec | SampleSpec
+    either: Any = CellSpec | SampleSpec | AbundanceSpec
     schema = TypeAdapter(either).json_schema(schema_generator=_WithoutNull)
     return json.dumps({"$schema": _WithoutNull.schema_dialect, "title": "pbframe spec file", **schema}, indent=2)
 

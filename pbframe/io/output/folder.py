@@ -21,12 +21,13 @@ import polars as pl
 
 from pbframe.errors import PbframeError, listing
 from pbframe.io.files import PathLike, first_line, is_path
+from pbframe.io.output.drafts import drafted
 from pbframe.tasks import ordered_map
 from pbframe.version import __version__
 
 Writer = Callable[[Path], object]
 
-RECORD, RECORD_FORMAT, RECORD_VERSION = "run.json", "pbframe.run", 1
+RECORD, RECORD_FORMAT, RECORD_VERSION = "run.json", "pbframe.run", 2
 _SET_ASIDE = ".pbframe-previous"
 
 
@@ -69,6 +70,18 @@ class OutputFolder:
                 self._exchange(staging, [*writers, RECORD])
         return self.path
 
+    def replace_one(self, name: str, write: Writer) -> Path:
+        """Write one file of a folder that has a record, and leave the others as they are."""
+        record, path = read_record(self.path), self.path / name
+        assert record is not None
+        with _writing(self.path):
+            self._replaceable([name])
+            with drafted(self.path / RECORD) as new_record, drafted(path) as draft:
+                write(draft)
+                record["files"][name] = _seal(draft)
+                new_record.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        return path
+
     def _exchange(self, staging: Path, names: list[str]) -> None:
         """All old files leave before a new one arrives, and the record leaves first and arrives last."""
         aside = self.path / _SET_ASIDE
@@ -93,7 +106,8 @@ class OutputFolder:
     def _replaceable(self, names: Iterable[str]) -> list[str]:
         """The previous output, record first. Raises if anything else has one of these names."""
         present = {entry.name: entry for entry in self.path.iterdir()} if self.path.is_dir() else {}
-        recorded = _recorded(self.path / RECORD)
+        record = read_record(self.path)
+        recorded = None if record is None else record["files"]
         ours = [] if recorded is None else [RECORD]
         for name, checksum in (recorded or {}).items():
             file = present.get(name)
@@ -125,14 +139,23 @@ def _writing(folder: PathLike) -> Iterator[None]:
         ) from error
 
 
-def _recorded(path: Path) -> dict[str, str] | None:
-    """The checksums in a record, or None if the file is not one."""
+def read_record(folder: Path) -> dict[str, Any] | None:
+    """None if the folder has none of pbframe's."""
+    path = folder / RECORD
     if path.is_file() and not path.is_symlink():
         with suppress(ValueError, RecursionError):
             record = json.loads(path.read_bytes())
             if isinstance(record, dict) and record.get("format") == RECORD_FORMAT:
-                return record["files"] if isinstance(record.get("files"), dict) else None
+                return record if isinstance(record.get("files"), dict) else None
     return None
+
+
+def require_as_recorded(folder: Path, record: Mapping[str, Any], names: Iterable[str]) -> None:
+    for name in names:
+        if not (folder / name).is_file() or _checksum(folder / name) != record["files"].get(name):
+            raise PbframeError(
+                f"{folder / name} is missing, or has changed since it was written. Restore it, or fit again."
+            )
 
 
 def _checksum(path: Path) -> str:

@@ -11,6 +11,7 @@ from math import erfc
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from pbframe.numerics.across_genes.mixture import mixture_shares
 from pbframe.numerics.arrays import Floats, dense_floats
@@ -25,6 +26,7 @@ LEARNING_GENES, LEARNING_PAIRS, ROUNDS = 4000, 60_000, 1
 OWN_VARIANCE = 0.9  # whatever the correlation: one that is overrated would make noise look like differences
 MIDDLE_SQUARE = 0.525  # the median z² where errors are as stated and a seventh of the genes have effects
 LEAST_INFLATION, MOST_INFLATION, CHANCE_DEVIATIONS = 0.7, 4.0, 12.0
+STEP = 2.0  # times that of EM, which is slow for noisy strata
 SMALLEST = 1.7  # standard errors
 LARGEST_FACTOR, NEGLIGIBLE = 4.2, 1e-5
 _GENES_AT_ONCE, _STRATA_AT_ONCE = 256, 16
@@ -75,10 +77,11 @@ def borrow(evidence: Evidence, executor: Executor | None) -> Posterior:
         prior = _with_shares(prior, found.likelihoods)
         by_component = found.likelihoods * np.append(prior.null_share, prior.shares)
         changed = precise.of(by_component[:, 0] < 0.5 * by_component.sum(axis=1))
-        for _ in range(2 if len(changed.own) else 0):
+        for _ in range(3 if len(changed.own) else 0):
             counts = _posterior(changed, prior, executor)
             chances = (counts.reached + CLASS_PRIOR_GENES * start.chances) / (counts.members + CLASS_PRIOR_GENES)
-            prior = prior._replace(chances=np.minimum(chances, REACH[-1]))
+            chances = expit(STEP * logit(chances) - (STEP - 1) * logit(prior.chances))
+            prior = prior._replace(chances=np.clip(chances, 1e-3 / strata, REACH[-1]))
         found = _posterior(precise, prior, executor, only_likelihoods=True)
     return _posterior(evidence, _with_shares(prior, found.likelihoods), executor)
 
