@@ -15,6 +15,12 @@ def listing(items: Iterable[object], most: int = 6) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
+def in_a_sentence(items: Iterable[object], most: int = 50) -> str:
+    """As `listing`, with "and" before the last."""
+    names = [str(item) for item in items]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if 1 < len(names) <= most else listing(names, most)
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -26,7 +26,7 @@ from pbframe.design.study import Study
 from pbframe.diagnostics.calibration import calibrate
 from pbframe.diagnostics.comparing import compare
 from pbframe.diagnostics.diagnosis import Diagnosis
-from pbframe.diagnostics.findings import findings
+from pbframe.diagnostics.findings import findings, suspect_units
 from pbframe.diagnostics.influence import influence
 from pbframe.diagnostics.residual_table import lazy_residuals
 from pbframe.errors import PbframeError, listing
@@ -114,6 +114,11 @@ class Fit(Generic[Spec]):
     def feature(self) -> str:
         """What was counted: `gene`, or for numbers of cells the column that named their types."""
         return self._bulk.feature
+
+    @property
+    def pseudobulk(self) -> Pseudobulk:
+        """The sums that were fitted."""
+        return self._bulk
 
     @cached_property
     def symbol_column(self) -> str | None:
@@ -287,10 +292,19 @@ class Fit(Generic[Spec]):
         return self._named(prediction.predict(self._study, self._strata, profiles, self._places(genes)))
 
     def influence(
-        self, contrast: Any = None, *, by_gene: bool = False, executor: Executor | None = None
+        self,
+        contrast: Any = None,
+        *,
+        by_gene: bool = False,
+        suspects: int | None = None,
+        executor: Executor | None = None,
     ) -> pl.DataFrame:
-        """Each contrast with one unit left out at a time. `contrast` picks some by label."""
-        return self._named(influence(self._study, self._strata, contrast, by_gene, executor))
+        """Each contrast with one unit left out at a time. `contrast` picks some by label.
+
+        With a number of `suspects`, only so many of the units that the notices name are left out, the worst first.
+        """
+        chosen = None if suspects is None else suspect_units(self._diagnoses, suspects)
+        return self._named(influence(self._study, self._strata, contrast, by_gene, chosen, executor))
 
     def calibrate(
         self, permutations: int = 20, *, seed: int = 0, contrast: Any = None, executor: Executor | None = None

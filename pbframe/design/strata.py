@@ -8,6 +8,7 @@ import numpy as np
 
 from pbframe.design.groups import GroupFinder
 from pbframe.design.language.formula import RandomTerm
+from pbframe.design.language.prose import terms_in_words
 from pbframe.design.model_matrix.basis import NEGLIGIBLE, Basis, codes_of, is_nested
 from pbframe.design.model_matrix.coding import Categorical
 from pbframe.design.model_matrix.dependency import Explainer
@@ -57,9 +58,9 @@ class Stratum:
         return ", ".join(f'{key} = "{value}"' for key, value in self.key.items())
 
     @property
-    def formula_text(self) -> str:
+    def terms_in_words(self) -> str:
         """The model that is fitted here: without the random terms that this stratum cannot tell."""
-        return self.matrix.formula.text_with([effects.term for effects in self.random_effects])
+        return terms_in_words(self.matrix.formula, [effects.term for effects in self.random_effects])
 
     @property
     def where(self) -> str:

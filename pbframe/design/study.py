@@ -133,7 +133,7 @@ def untested_notices(stratum: Stratum, verdicts: list[Verdict]) -> list[Notice]:
         notices.append(
             Notice(
                 rest[0].status,
-                f"Also not tested{stratum.where}: {labels}. check.contrasts gives each reason.",
+                f"Also not tested{stratum.where}: {labels}. The design check gives each reason.",
                 stratum.key,
             )
         )

@@ -1,6 +1,6 @@
 """Notices from the counts: reasons to doubt a stratum's results, each with its evidence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from pbframe.numerics.across_genes.components import leading_components
 from pbframe.numerics.across_genes.latent import Spectrum
 from pbframe.numerics.across_genes.moderation import GENES_FOR_A_PRIOR
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND
-from pbframe.numerics.arrays import Floats, dot
+from pbframe.numerics.arrays import Floats, Ints, dot
 from pbframe.numerics.layout import level_sums
 
 WELL_EXPRESSED = 20  # mean count
@@ -39,7 +39,7 @@ def findings(diagnosis: Diagnosis, study: Study, counts_cells: bool) -> Iterator
     if counts_cells or not any(verdict.ok for verdict in verdicts):  # all the doubts below are about genes
         return
     found = [*_about_genes(fit, study.offset)]
-    if diagnosis.residuals is not None and len(diagnosis.genes) >= FEWEST_GENES:
+    if _has_residuals(diagnosis):
         for examine in (_boundary, _outliers, _dominant_unit, _structure, _zeros):
             found += examine(diagnosis)
         if "residual_structure" not in dict(found):
@@ -47,6 +47,23 @@ def findings(diagnosis: Diagnosis, study: Study, counts_cells: bool) -> Iterator
         found += _noisy_groups(diagnosis)
         found += (("normalisation", doubt) for doubt in normalisation_doubts(diagnosis, verdicts))
     yield from (Notice(kind, message, fit.stratum.key) for kind, message in found)
+
+
+def suspect_units(diagnoses: Sequence[Diagnosis], most: int) -> dict[int, set[int]]:
+    """Dominant units, then those of outlier samples, worst first; for each stratum that has one, by its first row."""
+    scores: dict[tuple[int, int], float] = {}
+    for found in filter(_has_residuals, diagnoses):
+        stratum = found.fit.stratum
+        for place in sorted(np.flatnonzero(found.outlier), key=lambda place: found.outlier_score[place]):
+            scores[stratum.rows[0], stratum.units[place]] = found.outlier_score[place]
+        if (leads := _leads(found)) is not None:
+            scores[stratum.rows[0], int(leads.argmax())] = np.inf
+    worst = sorted(scores, key=scores.__getitem__, reverse=True)[:most]
+    return {first: {unit for other, unit in worst if other == first} for first, _ in worst}
+
+
+def _has_residuals(diagnosis: Diagnosis) -> bool:
+    return diagnosis.residuals is not None and len(diagnosis.genes) >= FEWEST_GENES
 
 
 def _about_genes(fit: StratumFit, offset: OffsetExpression | None) -> Iterator[Finding]:
@@ -93,7 +110,7 @@ def _outliers(diagnosis: Diagnosis) -> Iterator[Finding]:
         yield "outlier_sample", (
             f"Residuals are far larger than the typical sample's{stratum.where} for "
             f"{listing(f'{name} ({ratio:.1f} times)' for name, ratio in sizes)}. "
-            "Check the labels and quality, and see fit.influence()."
+            "Check their labels and quality, and whether the results stand without them."
         )  # fmt: skip
 
 
@@ -134,7 +151,8 @@ def _standardised_residuals(diagnosis: Diagnosis) -> Floats:
     return residuals / (np.sqrt(dot(residuals, residuals) * residuals.shape[1]) + 1e-300)
 
 
-def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
+def _leads(diagnosis: Diagnosis) -> Ints | None:
+    """In how many genes each unit is the extreme one, if one unit dominates."""
     fit, stratum = diagnosis.fit, diagnosis.fit.stratum
     assert fit.count_model is not None
     by_unit = level_sums(stratum.units, len(stratum.unit_sizes), diagnosis.deletion_squares)
@@ -142,11 +160,17 @@ def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
     by_unit = np.maximum(by_unit, fit.count_model.squared_unit_effects(diagnosis.genes))
     extreme = by_unit.max(axis=0) > EXTREME_RESIDUAL**2
     leads = np.bincount(by_unit.argmax(axis=0)[extreme], minlength=1)
-    if leads.max() >= max(10, 0.005 * len(extreme)) and leads.max() > DOMINANT_SHARE * leads.sum() and len(by_unit) > 3:
+    dominates = leads.max() >= max(10, 0.005 * len(extreme)) and leads.max() > DOMINANT_SHARE * leads.sum()
+    return leads if dominates and len(by_unit) > 3 else None
+
+
+def _dominant_unit(diagnosis: Diagnosis) -> Iterator[Finding]:
+    if (leads := _leads(diagnosis)) is not None:
+        stratum = diagnosis.fit.stratum
         units, name = stratum.all_units, stratum.unit_label(int(leads.argmax()))
         yield "dominant_unit", (
             f"{units.name} {name} is the extreme one in {leads.max():,} of the {leads.sum():,} abundant genes "
-            f"that have one{stratum.where}. See fit.influence() for the results without it."
+            f"that have one{stratum.where}. Check whether the results stand without it."
         )  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """`fit.influence`: each contrast refitted without one unit at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -28,8 +28,14 @@ class _Case(NamedTuple):
 
 
 def influence(
-    study: Study, fits: Sequence[StratumFit], contrast: Any, by_gene: bool, executor: Executor | None
+    study: Study,
+    fits: Sequence[StratumFit],
+    contrast: Any,
+    by_gene: bool,
+    only: Mapping[int, set[int]] | None,
+    executor: Executor | None,
 ) -> pl.DataFrame:
+    """`only` holds, for some strata by their first row, the units to leave out."""
     keys = [*study.table.stratum_keys, "contrast"]
 
     def compared(case: _Case, pool: Executor) -> pl.DataFrame:
@@ -45,8 +51,14 @@ def influence(
         return both.rename(lambda column: column.replace("_other", "_without")) if by_gene else _summarise(both, keys)
 
     cases = [
-        case for fit, verdicts in chosen_verdicts(study, fits, contrast) for case in _cases(fit, verdicts, executor)
+        case
+        for fit, verdicts in chosen_verdicts(study, fits, contrast)
+        if only is None or fit.stratum.rows[0] in only
+        for case in _cases(fit, verdicts, executor)
+        if only is None or case.unit in only[fit.stratum.rows[0]]
     ]
+    if not cases:
+        return pl.DataFrame(schema=dict.fromkeys([*keys, "left_out"], pl.String))
     return stacked(map_fits(compared, cases, executor, "Leaving out units"))
 
 

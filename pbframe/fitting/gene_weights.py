@@ -20,6 +20,6 @@ def information_weights(data: Observations, totals: Floats, verdict: Verdict) ->
     squared_weights = data.sample_shares(verdict.weights)
     # Scaled as a difference between two groups, whose weights have absolute values that sum to two.
     squared_weights *= 4 / np.square(np.sqrt(squared_weights).sum())
-    counting_variance = squared_weights @ (depth.sum() / depth) / totals
+    counting_variance = squared_weights @ (depth.sum() / depth) / np.maximum(totals, 1e-12)
     weights = 1 / (TYPICAL_EFFECT**2 + counting_variance)
     return weights / weights.mean()

@@ -57,9 +57,9 @@ class MixedMethod(KnownDispersionMethod):
 
     def describe_glm(self) -> str:
         return (
-            f"Each gene was fitted with the negative binomial mixed model {self.data.stratum.formula_text}, by the "
-            f"Laplace approximation, with {VARIANCE_METHODS[str(self.settings.dispersion)]} and Satterthwaite degrees "
-            "of freedom."
+            f"Each gene was fitted by a negative binomial mixed model with {self.data.stratum.terms_in_words}. "
+            f"The fit used the Laplace approximation, with {VARIANCE_METHODS[str(self.settings.dispersion)]} and "
+            "Satterthwaite degrees of freedom."
         )
 
 

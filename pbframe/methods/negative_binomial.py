@@ -100,8 +100,8 @@ class NegativeBinomialMethod(Method):
         return UnitScaler(self.data, self.working_model, borrows=self.settings.dispersion == "shrunk")
 
     def describe_glm(self) -> str:
-        formula = self.data.stratum.formula_text
-        return f"Each gene was fitted with the negative binomial generalised linear model {formula}."
+        terms = self.data.stratum.terms_in_words
+        return f"Each gene was fitted by a negative binomial generalised linear model with {terms}."
 
     def _model_estimates(self, combinations: Combinations, executor: Executor | None) -> tuple[GlmEstimates, Floats]:
         """With their degrees of freedom."""

@@ -121,8 +121,8 @@ class Voom(Method):
 
     def describe(self) -> Description:
         return Description(
-            f"Each gene's log counts per million were fitted with the linear model {self.data.stratum.formula_text} "
-            "and voom weights.",
+            "Each gene's log counts per million were fitted by a linear model with voom weights and "
+            f"{self.data.stratum.terms_in_words}.",
             "P-values came from t or F statistics with a variance moderated across genes.",
         )
 

@@ -3,13 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pbframe.design.language.expressions import Expression
 from pbframe.design.settings import FDR, LEAST_TOTAL
-from pbframe.errors import counted, listing
+from pbframe.errors import counted, in_a_sentence
 from pbframe.io.frames import free_name
 from pbframe.report.arguments import stratum_name
+from pbframe.report.headings import noun
+from pbframe.report.headlines import comparison, what_was_compared, who_was_studied
 from pbframe.report.public_tables import FitTables
+from pbframe.report.views import FitView
 from pbframe.version import __version__
 
+NAMED_SAMPLES = 12
 NORMALISERS = {
     "robust": "library sizes scaled so that the commonest change was zero for each effect of the design",
     "tmm": "library sizes scaled by the trimmed mean of M-values (TMM)",
@@ -20,32 +25,50 @@ NORMALISERS = {
 
 
 def methods_text(fit: FitTables) -> str:
-    spec = fit.spec.to_dict()
+    spec, whole = fit.spec.to_dict(), FitView(fit)
     weighted = ", with genes weighted by their counts," if spec["min_count"] == "auto" else ""
     sentences = (
-        _data(fit),
+        _data(whole),
+        _dropped(fit),
+        _untested(whole),
         _filter(spec["min_count"]),
         _offset(spec),
         _hidden(spec["hidden"]),
         _described(fit, free_name("model", fit.stratum_keys)) or "No model could be fitted.",
-        _contrasts(fit),
         _described(fit, free_name("test", fit.stratum_keys)),
         _hypothesis(spec.get("alternative", "two-sided"), spec.get("min_log2_fc", 0)),
         f"P-values were adjusted by the Benjamini-Hochberg method{weighted} within each "
-        f"{'stratum and ' if fit.stratum_keys else ''}contrast, and genes with an adjusted p-value below {FDR:g} "
-        "were called discoveries.",
+        f"{f'{whole.stratum_noun} and ' if fit.stratum_keys else ''}comparison, "
+        f"and genes with an adjusted p-value below {FDR:g} were called discoveries.",
     )
     return " ".join(sentence for sentence in sentences if sentence)
 
 
-def _data(fit: FitTables) -> str:
-    sizes = fit.check.strata
-    strata = f", separately for each {' and '.join(fit.stratum_keys)} ({sizes.height:,} in all)"
+def _data(whole: FitView) -> str:
+    samples = whole.fit.check.samples
+    cells = f" Counts were summed from {int(samples['n_cells'].sum()):,} cells." if "n_cells" in samples.columns else ""
     return (
-        f"Differential expression was tested with pbframe {__version__} on "
-        f"{counted(int(sizes['n_samples'].sum()), 'count profile')}{strata if fit.stratum_keys else ''}, "
-        f"with {fit.check.unit} as the unit of replication."
+        f"The analysis used pbframe {__version__}, with the {whole.unit_noun} as the unit of replication. "
+        f"{what_was_compared(whole)} {who_was_studied(whole)}{cells * (whole.fit.feature == 'gene')}"
     )
+
+
+def _dropped(fit: FitTables) -> str:
+    """A row of `dropped` names a profile by its keys, or counts the cells or genes that one reason removed."""
+    dropped, keys = fit.check.dropped, [*fit.pseudobulk.sample_keys, *fit.stratum_keys]
+    if dropped.is_empty():
+        return "No sample was left out."
+    clauses = []
+    for (reason,), rows in dropped.partition_by("reason", as_dict=True).items():
+        named = [key for key in keys if key in rows.columns and rows[key].count()]
+        if named:
+            names = in_a_sentence((stratum_name(row) for row in rows[named].rows()), NAMED_SAMPLES)
+            clauses.append(f"{counted(rows.height, 'sample')} ({reason}: {names})")
+        elif "n_cells" in rows.columns and rows["n_cells"].count():
+            clauses.append(f"{counted(int(rows['n_cells'].sum()), 'cell')} ({reason})")
+        else:
+            clauses.append(f"{counted(rows.height, 'gene')} ({reason})")
+    return f"We left out {in_a_sentence(clauses)}."
 
 
 def _hidden(hidden: str | int) -> str:
@@ -72,7 +95,8 @@ def _filter(min_count: str | float) -> str:
 
 def _offset(spec: Mapping[str, Any]) -> str:
     if "offset" in spec:
-        return f"The offset was {spec['offset']}, on the natural log scale and used as given."
+        columns = in_a_sentence(map(noun, Expression.parse(spec["offset"]).columns))
+        return f"The offsets were supplied from {columns or 'a constant'}, with no further normalisation."
     return f"The offsets were the logs of {NORMALISERS[spec['normalize']]}."
 
 
@@ -88,10 +112,19 @@ def _described(fit: FitTables, column: str) -> str:
     )
 
 
-def _contrasts(fit: FitTables) -> str:
-    given, count = fit.spec.to_dict()["contrast"], fit.summary["contrast"].n_unique()
-    texts = [f"{name} = {text}" for name, text in given.items()] if isinstance(given, dict) else [given]
-    return f"The {'contrast was' if count == 1 else f'{count:,} contrasts were'} {listing(texts)}."
+def _untested(whole: FitView) -> str:
+    places: dict[str, list[str]] = {}
+    for view in whole.contrasts:
+        if not view.tested:
+            places.setdefault(comparison(view), []).append(view.stratum.name)
+    if not places:
+        return ""
+    everywhere = len(whole.strata)
+    named = [what if len(some) == everywhere else f"{what} (in {in_a_sentence(some)})" for what, some in places.items()]
+    return (
+        f"Of {counted(len(whole.contrasts), 'comparison')}, {sum(map(len, places.values())):,} could not be tested "
+        f"with the samples at hand: {in_a_sentence(named, NAMED_SAMPLES)}."
+    )
 
 
 def _hypothesis(alternative: str, threshold: float) -> str:

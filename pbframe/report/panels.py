@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
+import polars as pl
+
 from pbframe.errors import PbframeError, listing
-from pbframe.report.charts.figure import Chart, Figure, side_by_side
+from pbframe.report.charts.figure import Chart, Figure, joined, side_by_side
 from pbframe.report.charts.thinning import Budget
 
 MOST_PANELS, MOST_POINTS = 12, 30_000
@@ -57,3 +59,18 @@ def facets(
             f"This plot does not apply to {listing(view.name for view in drawn)}. Choose another contrast."
         )
     return side_by_side(figures, notes)
+
+
+def table_facets(table: pl.DataFrame, first: str, draw: Callable[[pl.DataFrame], Figure]) -> Chart:
+    """A panel for each value of the keys, which are the table's columns before `first`."""
+    keys = table.columns[: table.get_column_index(first)]
+    parts = table.partition_by(keys, as_dict=True) if keys else {(): table}
+    figures = [draw(rows).within(joined(*map(str, key))) for key, rows in parts.items()]
+    drawn, notes = [figure for figure in figures if figure.data.height], []
+    if not drawn:
+        raise PbframeError("The table has no numbers to draw. Its status column says why.")
+    if len(drawn) < len(figures):
+        notes.append(f"No numbers for {listing(figure.panel for figure in figures if not figure.data.height)}.")
+    if len(drawn) > MOST_PANELS:
+        notes.append(f"Of {len(drawn):,} panels, the first {MOST_PANELS} are drawn. Filter the table to see others.")
+    return side_by_side(drawn[:MOST_PANELS], notes)

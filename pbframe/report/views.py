@@ -1,7 +1,7 @@
 """A fit's strata and contrasts as the frames and figures that plots and the report draw."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from pbframe.design.groups import EVERYONE
-from pbframe.design.settings import FDR
 from pbframe.errors import PbframeError
-from pbframe.report.arguments import known, stratum_name
-from pbframe.report.charts import design_charts, gene_charts, overview_charts, sample_charts
+from pbframe.io.gene_names import gene_labels, gene_places
+from pbframe.report.arguments import known, listed, stratum_name
+from pbframe.report.charts import design_charts, gene_charts, sample_charts
 from pbframe.report.charts.figure import Figure, joined
 from pbframe.report.charts.thinning import Budget
-from pbframe.report.panels import most_discoveries
+from pbframe.report.headings import noun
 from pbframe.report.public_tables import FitTables, Key, KeyedRows
 
 LABELS = 20
@@ -23,27 +23,67 @@ RESIDUALS_IN_A_STRATUM, RESIDUALS_IN_ALL, FEWEST_RESIDUAL_GENES = 12_000, 100_00
 # Of one minus the leverage. With less than the first, a sample has no residual; scaling by less than the second would
 # magnify a quantile residual's random part.
 NO_RESIDUAL, LEAST_SCALED = 1e-6, 0.2
-HEATMAP_GENES, HEATMAP_COLUMNS = 30, 30
 
 
 class FitView:
     """A fit's tables, each indexed by stratum, or by stratum and contrast, when it is first drawn from."""
 
     def __init__(self, fit: FitTables) -> None:
-        self.fit, self._indexed = fit, dict[str, KeyedRows]()
+        self.fit, self._indexed = fit, dict[tuple[str, int], KeyedRows]()
         keys = fit.check.strata[list(fit.stratum_keys)].rows() if fit.stratum_keys else [()]
         self.strata = [StratumView(self, key) for key in keys]
 
     def rows(self, table: str, key: Key) -> pl.DataFrame:
         """`table` is named as users reach it from a fit, such as `check.groups`."""
-        if table not in self._indexed:
+        if (table, len(key)) not in self._indexed:
             keys = [*self.fit.stratum_keys, "contrast"][: len(key)]
-            self._indexed[table] = KeyedRows(attrgetter(table)(self.fit), keys)
-        return self._indexed[table][key]
+            self._indexed[table, len(key)] = KeyedRows(attrgetter(table)(self.fit), keys)
+        return self._indexed[table, len(key)][key]
 
     @cached_property
-    def gene_names(self) -> list[str]:
-        return self.strata[0].contrasts[0].rows["gene"].to_list()
+    def contrasts(self) -> list["ContrastView"]:
+        return [contrast for stratum in self.strata for contrast in stratum.contrasts]
+
+    @property
+    def stratum_noun(self) -> str:
+        keys = [noun(key) for key in self.fit.stratum_keys]
+        return keys[0] if len(keys) == 1 else f"{'–'.join(keys)} combination"
+
+    @property
+    def unit_noun(self) -> str:
+        return noun(self.fit.check.unit)
+
+    @cached_property
+    def genes(self) -> pl.DataFrame:
+        """`gene`, and any symbol."""
+        return gene_labels(self.fit.pseudobulk.genes)
+
+    @cached_property
+    def gene_names(self) -> pl.Series:
+        """What each gene is called on a plot: its symbol, with its id where another gene has that symbol."""
+        gene, symbol = pl.col("gene"), pl.nth(-1)
+        shared = symbol.is_duplicated() | (symbol.is_in(gene.implode()) & (symbol != gene))
+        name = pl.when(symbol.fill_null("") == "").then(gene).when(shared).then(pl.format("{} ({})", symbol, gene))
+        return self.genes.select(name.otherwise(symbol).alias("gene")).to_series()
+
+    @cached_property
+    def numeric_variables(self) -> set[str]:
+        """Those that the formula takes as numbers."""
+        model, table = self.fit.spec.model, self.fit.check.samples
+        factors = {name for factor in model.factors if factor.categorical for name in factor.expression.columns}
+        return {name for name in model.variables if name in table.columns and table[name].dtype.is_numeric()} - factors
+
+    def places(self, asked: Any) -> list[int]:
+        """The rows of some genes, given by name or symbol."""
+        if not listed(asked):
+            raise PbframeError("The list is empty. Name at least one gene.")
+        return gene_places(self.fit.pseudobulk.genes, listed(asked), self.fit.feature).tolist()
+
+    def named(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """With `gene_names` in place of the genes' own."""
+        if self.genes.width == 1:
+            return rows
+        return rows.with_columns(pl.col("gene").replace_strict(self.genes["gene"], self.gene_names))
 
     def column(self, name: str) -> pl.Series:
         """Of `fit.samples`."""
@@ -118,7 +158,7 @@ class StratumView:
         return self.whole.rows("genes", self.key).drop_nulls("dispersion")
 
     def dispersion(self, budget: Budget) -> Figure:
-        return gene_charts.dispersion(self.tested_genes, budget)
+        return gene_charts.dispersion(self.whole.named(self.tested_genes), budget)
 
     @cached_property
     def residuals(self) -> pl.DataFrame:
@@ -134,7 +174,7 @@ class StratumView:
         found = found.join(self.samples[["row", "sample", "outlier"]], on="row", maintain_order="left")
         one_minus_leverage = 1 - pl.col("leverage")
         found = found.with_columns(residual=pl.col("quantile") / one_minus_leverage.clip(LEAST_SCALED).sqrt())
-        return found.filter(one_minus_leverage > NO_RESIDUAL, pl.col("residual").is_finite())
+        return self.whole.named(found.filter(one_minus_leverage > NO_RESIDUAL, pl.col("residual").is_finite()))
 
 
 class Members(NamedTuple):
@@ -181,20 +221,28 @@ class ContrastView:
         if self.tested:
             return ""
         where = f" in {self.stratum.name}" if self.stratum.key else ""
-        return self._rows_of("check.contrasts")["reason"].item() or f"No gene could be tested{where}; see fit.notices."
+        return (
+            self._rows_of("check.contrasts")["reason"].item() or f"No gene could be tested{where}; the notices say why."
+        )
 
     @property
     def rows(self) -> pl.DataFrame:
-        """Its rows of `fit.results`."""
-        return self._rows_of("results")
+        """Its rows of `fit.results`, each with the gene's name on plots and its `place` among the genes."""
+        return self._rows_of("results").with_columns(self.stratum.whole.gene_names, place=pl.int_range(pl.len()))
 
-    def rows_for(self, genes: Sequence[str]) -> pl.DataFrame:
-        return pl.DataFrame({"gene": genes}).join(self.rows, on="gene", maintain_order="left")
+    @property
+    def groups(self) -> pl.DataFrame:
+        """Its rows of `check.groups`."""
+        return self._rows_of("check.groups")
+
+    @property
+    def is_within_units(self) -> bool:
+        return (self._rows_of("check.contrasts")["compares"].item() or "").startswith("within")
 
     @cached_property
     def results(self) -> pl.DataFrame:
         """The tested genes, strongest first."""
-        return self.rows[gene_charts.COLUMNS].drop_nulls("p_value").sort("p_value", maintain_order=True)
+        return self.rows[[*gene_charts.COLUMNS, "place"]].drop_nulls("p_value").sort("p_value", maintain_order=True)
 
     def variables(self, role: str) -> list[str]:
         return self._rows_of("check.variables").filter(role=role)["variable"].to_list()
@@ -202,7 +250,7 @@ class ContrastView:
     @cached_property
     def members(self) -> Members:
         """The reference group comes first."""
-        groups, compared = self._rows_of("check.groups"), self.variables("compared")
+        groups, compared = self.groups, self.variables("compared")
         if groups.is_empty():
             return Members(self.stratum.samples, pl.Series("", [EVERYONE] * self.stratum.samples.height))
         groups = groups if self.joint else groups.reverse()
@@ -217,59 +265,20 @@ class ContrastView:
 
     def balance(self) -> Figure:
         samples, groups = self.members
-        return design_charts.balance(groups, [self._metadata(name, samples) for name in self.variables("factor")])
+        return design_charts.balance(groups, [self.metadata(name, samples) for name in self.variables("factor")])
 
     def overlap(self) -> list[Figure]:
         samples, groups = self.members
         shares = dict(self._rows_of("check.overlap")[["covariate", "share_in_overlap"]].iter_rows())
         return [
-            design_charts.overlap(groups, samples["sample"], self._metadata(name, samples), share)
+            design_charts.overlap(groups, samples["sample"], self.metadata(name, samples), share)
             for name, share in shares.items()
         ]
 
-    def gene(self, gene: str, x: str | None = None) -> Figure:
-        (samples, across), compared, whole = self.members, self.variables("compared"), self.stratum.whole
-        if x is not None or (compared and across.n_unique() < 2):
-            samples = self.stratum.samples
-            across = self._metadata(compared[0], samples) if x is None else whole.column(x).gather(samples["row"])
-            order = across.arg_sort()
-            samples, across = samples[order], across.gather(order)
-        samples = samples.join(
-            whole.fit.counts(gene).select("row", "count", "^gene_offset$"), on="row", maintain_order="left"
-        )
-        offset = pl.col("gene_offset") if "gene_offset" in samples.columns else pl.lit(0.0)
-        cpm = (1e6 * pl.col("count") / pl.col("size") / (offset - offset.mean()).exp()).fill_nan(0)
-        figure = sample_charts.expression(gene, samples.select("sample", "unit", "outlier", "count", cpm=cpm), across)
-        return replace(figure, notes=[_outcome(self.rows.filter(gene=gene).row(0, named=True)), *figure.notes])
-
-    def _metadata(self, name: str, samples: pl.DataFrame) -> pl.Series:
+    def metadata(self, name: str, samples: pl.DataFrame) -> pl.Series:
         return self.stratum.whole.fit.check.samples[name].gather(samples["row"])
 
 
 def named_summary(views: Sequence[ContrastView]) -> pl.DataFrame:
     columns = ("n_tested", "n_discoveries", "n_up", "n_down")
     return pl.DataFrame([{**{name: view.summary[name] for name in columns}, "name": view.name} for view in views])
-
-
-def heatmap(views: Sequence[ContrastView], genes: Sequence[str] | None = None) -> Figure | None:
-    single = [view for view in views if view.tested and not view.joint]
-    if not single:
-        return None
-    drawn, notes = most_discoveries(single, HEATMAP_COLUMNS), []
-    if len(drawn) < len(single):
-        notes.append(f"Of {len(single):,} columns, the {len(drawn)} with the most discoveries are drawn.")
-    if genes is None:
-        best = pl.concat(view.results.select("gene", rank=pl.int_range(pl.len())).head(HEATMAP_GENES) for view in drawn)
-        chosen = best.sort("rank", maintain_order=True)["gene"].unique(maintain_order=True).head(HEATMAP_GENES)
-        genes = best.filter(pl.col("gene").is_in(chosen.to_list()))["gene"].unique(maintain_order=True).to_list()
-        notes.append("The genes are those with the smallest p-values in each column.")
-    tiles = pl.concat(view.rows_for(genes).with_columns(name=pl.lit(view.name)) for view in drawn)
-    figure = overview_charts.fold_changes(tiles, FDR)
-    return replace(figure, notes=[*figure.notes, *notes])
-
-
-def _outcome(result: Mapping[str, Any]) -> str:
-    if result["p_value"] is None:
-        return f"Not tested ({result['status']})."
-    change = "" if result["log2_fc"] is None else f"log2_fc = {result['log2_fc']:.2f}, "
-    return f"{change}p_adj = {result['p_adj']:.2g}."

@@ -27,7 +27,8 @@ def contents(folder):
 def test_every_format_holds_the_results(fit, format, tmp_path):
     folder = fit.write(tmp_path / "new [1]" / "out", format)
     tables = ["results", "summary", "coefficients", "genes", "samples", "notices", "dropped", "contrasts"]
-    assert set(contents(folder)) == {"run.json", *(f"{table}.{format}" for table in tables)}
+    stored = [] if format == "parquet" else ["results.stored.parquet"]
+    assert set(contents(folder)) == {"run.json", "sums.parquet", *stored, *(f"{table}.{format}" for table in tables)}
     read = {"parquet": pl.read_parquet, "csv": pl.read_csv, "xlsx": pl.read_excel}[format]
     found = read((folder / f"results.{format}").read_bytes()).cast(fit.results.schema)
     assert_frame_equal(found, fit.results, rel_tol=1e-15, abs_tol=0)

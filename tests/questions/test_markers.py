@@ -56,7 +56,8 @@ def test_textbook_markers(shared):
     marks = {gene: label for label, gene in found["contrast", "gene"].rows()}
     textbook = {
         "CD79A": "B cells",
-        "CD74": "B cells",
+        "MS4A1": "B cells",
+        "S100A9": "CD14+",
         "S100A8": "CD14+",
         "CCL2": "CD14+",
         "FCGR3A": "FCGR3A+",

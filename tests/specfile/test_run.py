@@ -23,7 +23,7 @@ def test_the_resolved_spec_reruns_onto_its_own_folder_after_a_move(study, tmp_pa
     assert (out / "spec.resolved.toml").read_text() == text
     record = json.loads((out / "run.json").read_text())
     assert {*record["files"], "run.json"} == {file.name for file in out.iterdir()}
-    assert (record["version"], record["packages"]["polars"]) == (1, pl.__version__)
+    assert (record["version"], record["packages"]["polars"]) == (2, pl.__version__)
     digests = {hashlib.sha256((out.parent / name).read_bytes()).hexdigest() for name in ("cells.csv", "donors.csv")}
     assert {source["sha256"] for source in record["inputs"]} == digests
 

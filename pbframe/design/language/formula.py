@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -63,12 +63,6 @@ class Formula:
     terms: tuple[Term, ...]  # the intercept is the empty term
     random_terms: tuple[RandomTerm, ...]
     mentioned: tuple[str, ...]  # every column named, also in a random term or one that was subtracted
-
-    def text_with(self, random_terms: Sequence[RandomTerm]) -> str:
-        """As it was written, or written out with other random terms."""
-        if tuple(random_terms) == self.random_terms:
-            return self.text
-        return "~ " + " + ".join([_written_out(self.terms), *map(str, random_terms)])
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:

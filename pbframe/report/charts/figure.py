@@ -13,6 +13,7 @@ from pbframe.report.charts.style import CONFIG, WIDTH
 Chart = Any  # any of Altair's top-level charts, which share no public base class
 PANELS_IN_A_ROW = 3
 PIXELS_PER_NOTE_LETTER = 5
+OWN_SCALES = ("x", "y", "xOffset")  # of each panel; offsets that were shared would not know the width of its groups
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _faceted(figures: Sequence[Figure], notes: Iterable[str]) -> Chart:
         title = joined(title, figures[0].panel)
     else:
         panel = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("panel_order", op="min"))
-        chart = chart.facet(panel, columns=PANELS_IN_A_ROW).resolve_scale(x="independent", y="independent")
+        chart = chart.facet(panel, columns=PANELS_IN_A_ROW).resolve_scale(**dict.fromkeys(OWN_SCALES, "independent"))
     letters = min(len(figures), PANELS_IN_A_ROW) * WIDTH // PIXELS_PER_NOTE_LETTER
     lines = [line for note in (*notes, *_notes(figures)) for line in wrap(note, letters)]
     return chart.properties(title=alt.Title(title, subtitle=lines or alt.Undefined))

@@ -1,6 +1,7 @@
 """Charts with a point for each gene. `results` holds one contrast's tested rows of `fit.results`, strongest first."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import altair as alt
 import numpy as np
@@ -11,16 +12,11 @@ from pbframe.report.charts.figure import Chart, Figure, Template
 from pbframe.report.charts.labels import label_layer, label_places
 from pbframe.report.charts.style import BLUE, GREEN, GREY, INK, ORANGE, PADDING, VERMILION, colours, guide, tooltips
 from pbframe.report.charts.thinning import Budget
+from pbframe.report.headings import heading
 
 COLUMNS = ["gene", "mean_log2_cpm", "log2_fc", "log2_fc_shrunk", "p_value", "p_adj", "status"]
-CALLS = {"up": VERMILION, "down": BLUE, "changed": GREEN, "influential": INK, "not significant": GREY}
-AXES = {
-    "log2_fc": "log2 fold change",
-    "log2_fc_shrunk": "Shrunk log2 fold change",
-    "mean_log2_cpm": "Mean log2 CPM",
-    "evidence": "−log10 p-value",
-}
-HISTOGRAM_BINS = 20
+CALLS = {"up": VERMILION, "down": BLUE, "changed": GREEN, "rests on a few samples": INK, "not significant": GREY}
+HISTOGRAM_BINS, TREND_BINS = 20, 25
 LEAST_DISPERSION = 1e-4  # a log axis has no zero
 
 Labels = int | Sequence[str]  # how many of the top discoveries to name, or which genes
@@ -39,14 +35,20 @@ def is_joint(results: pl.DataFrame) -> bool:
     return results["log2_fc"].null_count() == results.height
 
 
+def scatter_frame(title: str, axes: tuple[str, str], joint: bool) -> Figure:
+    """A volcano or MA plot without its points."""
+    if joint:
+        template = Template(_scatter_chart, ("mean_log2_cpm", "evidence", True))
+        return Figure("Evidence against abundance", template, pl.DataFrame(), ["A joint test has no fold change."])
+    return Figure(title, Template(_scatter_chart, (*axes, False)), pl.DataFrame())
+
+
 def _gene_scatter(
     title: str, results: pl.DataFrame, axes: tuple[str, str], fdr: float, labels: Labels, budget: Budget
 ) -> Figure:
-    notes, joint = [], is_joint(results)
-    if joint:
-        title, axes = "Evidence against abundance", ("mean_log2_cpm", "evidence")
-        notes.append("A joint test has no fold change.")
-    points = _points(results, axes, fdr, labels)
+    figure = scatter_frame(title, axes, is_joint(results))
+    axes, notes = figure.template.options[:2], list(figure.notes)
+    points = scatter_points(results, axes, fdr, labels)
     notes.append(f"Discoveries at a {100 * fdr:g}% false discovery rate: {points['discovery'].sum():,}.")
     if points["zero_group"].any():
         notes.append("Triangles are genes with no count in one group.")
@@ -56,26 +58,37 @@ def _gene_scatter(
     places = label_places(points, "gene", points["pinned"].arg_true().to_list(), insist=not isinstance(labels, int))
     data = points.select("gene", "x", "y", "p_adj", "call", pl.col("zero_group").cast(pl.Int8), places)
     # Later points cover earlier ones, so the strongest come last.
-    return Figure(title, Template(_scatter_chart, (*axes, joint)), data.reverse(), [*notes, *thinned])
+    return replace(figure, data=data.reverse(), notes=[*notes, *thinned])
 
 
-def _points(results: pl.DataFrame, axes: tuple[str, str], fdr: float, labels: Labels) -> pl.DataFrame:
-    called, evidence = pl.col("p_adj") < fdr, -pl.col("p_value").log10()
-    ceiling = 1.05 * evidence.filter(pl.col("p_value") > 0).max().fill_null(300) + 1
-    call = (
+def call_of(fdr: float) -> pl.Expr:
+    """One of `CALLS` for each row of results."""
+    called = pl.col("p_adj") < fdr
+    return (
         pl.when(called & pl.col("log2_fc").is_null()).then(pl.lit("changed"))
         .when(called & (pl.col("log2_fc") > 0)).then(pl.lit("up"))
         .when(called).then(pl.lit("down"))
-        .when(pl.col("status") == "influential").then(pl.lit("influential"))
+        .when(pl.col("status") == "influential").then(pl.lit("rests on a few samples"))
         .otherwise(pl.lit("not significant"))
+        .cast(pl.Enum(list(CALLS)))
     )  # fmt: skip
+
+
+def evidence_of(column: str) -> pl.Expr:
+    """-log10 of some p-values. Zeros come just above the strongest of the others."""
+    evidence = -pl.col(column).log10()
+    return evidence.clip(upper_bound=1.05 * evidence.filter(pl.col(column) > 0).max().fill_null(300) + 1)
+
+
+def scatter_points(results: pl.DataFrame, axes: Sequence[str], fdr: float, labels: Labels) -> pl.DataFrame:
+    called = pl.col("p_adj") < fdr
     pinned = called & (pl.int_range(pl.len()) < labels) if isinstance(labels, int) else pl.col("gene").is_in(labels)
-    return results.with_columns(evidence=pl.min_horizontal(evidence, ceiling)).select(
+    return results.with_columns(evidence=evidence_of("p_value")).select(
         "gene",
         "p_adj",
         x=axes[0],
         y=axes[1],
-        call=call.cast(pl.Enum(list(CALLS))),
+        call=call_of(fdr),
         zero_group=pl.col("status") == "zero_group",
         discovery=called,
         pinned=pinned,
@@ -84,8 +97,8 @@ def _points(results: pl.DataFrame, axes: tuple[str, str], fdr: float, labels: La
 
 def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
     base = alt.Chart().encode(
-        x=alt.X("x:Q", title=AXES[x], scale=alt.Scale(zero=x == "log2_fc", nice=False, padding=PADDING)),
-        y=alt.Y("y:Q", title=AXES[y], scale=alt.Scale(nice=False, padding=PADDING)),
+        x=alt.X("x:Q", title=heading(x), scale=alt.Scale(zero=x == "log2_fc", nice=False, padding=PADDING)),
+        y=alt.Y("y:Q", title=heading(y), scale=alt.Scale(nice=False, padding=PADDING)),
     )
     absent = ("up", "down") if joint else ("changed",)
     shape, size = alt.expr("datum.zero_group ? 'triangle' : 'circle'"), alt.expr("datum.zero_group ? 50 : 20")
@@ -93,8 +106,8 @@ def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
         color=colours("call", {call: colour for call, colour in CALLS.items() if call not in absent}),
         tooltip=[
             *tooltips("gene", "call", p_adj=".2~e"),
-            alt.Tooltip("x:Q", title=AXES[x], format=".2f"),
-            alt.Tooltip("y:Q", title=AXES[y], format=".2f"),
+            alt.Tooltip("x:Q", title=heading(x), format=".2f"),
+            alt.Tooltip("y:Q", title=heading(y), format=".2f"),
         ],
     )
     no_change = [] if joint else [guide(**{"x" if x == "log2_fc" else "y": alt.datum(0)})]
@@ -114,21 +127,29 @@ def _histogram_chart() -> Chart:
         x=alt.X("low:Q", bin="binned", title="p-value", axis=alt.Axis(format=".1f", values=[0, 0.2, 0.4, 0.6, 0.8, 1])),
         x2="high:Q",
         y=alt.Y("genes:Q", title="Genes"),
-        tooltip=tooltips(low=".2f", high=".2f", genes=","),
+        tooltip=[alt.Tooltip("low:Q", title="From"), alt.Tooltip("high:Q", title="To"), *tooltips(genes=",")],
     )
     return alt.layer(bars, guide(y="even:Q"))
 
 
 def dispersion(genes: pl.DataFrame, budget: Budget) -> Figure:
     """`genes` holds the tested rows of one stratum of `fit.genes`."""
-    estimates = {"y": "dispersion_raw", "trend": "dispersion_trend", "final": "dispersion"}
-    floored = {name: pl.col(column).clip(LEAST_DISPERSION) for name, column in estimates.items()}
-    points = genes.select("gene", x="mean_log2_cpm", **floored).drop_nulls("y")
-    low = int((points["y"] <= LEAST_DISPERSION).sum())
-    points, notes = budget.thin(points.with_columns(own="y", y=pl.col("y").log()))
+    own, final = (pl.col(column).clip(LEAST_DISPERSION) for column in ("dispersion_raw", "dispersion"))
+    points = genes.select("gene", x="mean_log2_cpm", own=own, final=final).drop_nulls("own")
+    low = int((points["own"] <= LEAST_DISPERSION).sum())
+    points, notes = budget.thin(points.with_columns(y=pl.col("own").log()))
     if low:
         notes.append(f"The bottom row holds {counted(low, 'gene')} with an estimate of {LEAST_DISPERSION:g} or less.")
-    return Figure("Dispersion", Template(_dispersion_chart), points.drop("y"), notes)
+    # The trend allows for each gene's own counting noise, so genes of one abundance differ in it. Their mean is drawn.
+    bins = pl.col("mean_log2_cpm").rank("ordinal") * TREND_BINS // (pl.len() + 1)
+    trend = genes.group_by(bins).agg(x=pl.col("mean_log2_cpm").mean(), trend=pl.col("dispersion_trend").mean())
+    trend = trend.select("x", "trend").drop_nulls().sort("x")
+    if (unseen := trend.filter(pl.col("trend") <= LEAST_DISPERSION)).height:
+        notes.append("The trend is left out where counting noise explains all the variation.")
+    trend = trend.filter(pl.col("x") > unseen["x"].max()) if unseen.height else trend
+    return Figure(
+        "Dispersion", Template(_dispersion_chart), pl.concat([points.drop("y"), trend], how="diagonal"), notes
+    )
 
 
 def _dispersion_chart() -> Chart:
@@ -137,7 +158,7 @@ def _dispersion_chart() -> Chart:
         .transform_fold(["own", "final", "trend"], as_=["estimate", "dispersion"])
         .transform_filter("isValid(datum.dispersion)")
         .encode(
-            x=alt.X("x:Q", title=AXES["mean_log2_cpm"], scale=alt.Scale(zero=False)),
+            x=alt.X("x:Q", title=heading("mean_log2_cpm"), scale=alt.Scale(zero=False)),
             y=alt.Y(
                 "dispersion:Q",
                 title="NB dispersion",

@@ -18,7 +18,10 @@ Box = tuple[float, float, float]  # left, right and the height of its middle
 
 
 def label_places(points: pl.DataFrame, field: str, rows: Sequence[int], insist: bool = False) -> pl.Series:
-    """A code of `PLACES` for each point. Earlier `rows` choose first; one with no room is named only if we `insist`."""
+    """A code of `PLACES` for each point. Earlier `rows` choose first.
+
+    The first is always named. Another with no room is named only if we `insist`.
+    """
     codes = np.zeros(points.height, dtype=np.int8)
     across, up = (
         PADDING + unit_range(points[axis]) * (size - 2 * PADDING) for axis, size in (("x", WIDTH), ("y", HEIGHT))
@@ -28,7 +31,7 @@ def label_places(points: pl.DataFrame, field: str, rows: Sequence[int], insist: 
         boxes = {code: _box(across[row], up[row], points[field][row], *place) for code, place in PLACES.items()}
         inside = [code for code, (left, right, _) in boxes.items() if left > 0 and right < WIDTH + 4 * GAP]
         free = (code for code in inside if not any(_collide(boxes[code], other) for other in taken))
-        if code := next(free, insist and (inside or [1])[0]):
+        if code := next(free, (insist or row == rows[0]) and (inside or [1])[0]):
             codes[row] = code
             taken.append(boxes[code])
     return pl.Series("label_place", codes)

@@ -5,14 +5,16 @@ import polars as pl
 
 from pbframe.report.charts.figure import Chart, Figure, Template
 from pbframe.report.charts.gene_charts import CALLS
-from pbframe.report.charts.style import BLUE, GREEN, INK, VERMILION, WIDTH, colours, tooltips
+from pbframe.report.charts.style import GREEN, INK, WIDTH, colours, diverging, tooltips
+from pbframe.report.headings import heading
 
 MOST_BARS, SHORTEST_AXIS = 30, 10
+DEEPEST_SHADE = 5  # log2 fold change
 
 
 def hits(summary: pl.DataFrame, fdr: float) -> Figure:
     ranked = summary.sort("n_discoveries", pl.col("n_tested") > 0, descending=True, maintain_order=True)
-    notes = [f"At a {100 * fdr:g}% false discovery rate within each stratum and contrast."]
+    notes = [f"At a {100 * fdr:g}% false discovery rate within each comparison."]
     if (rest := ranked.slice(MOST_BARS)).height:
         notes.append(
             f"The {MOST_BARS} with the most are drawn. The other {rest.height:,} have "
@@ -62,25 +64,25 @@ def _ranking_chart() -> Chart:
     )
 
 
-def fold_changes(results: pl.DataFrame, fdr: float) -> Figure:
+def fold_changes(results: pl.DataFrame, fdr: float, shrunk: bool) -> Figure:
     """`results` has rows of `fit.results` in the order to draw, with the `name` of their stratum and contrast."""
+    effect = "log2_fc_shrunk" if shrunk else "log2_fc"
     tiles = results.select("name", "gene", "log2_fc", "log2_fc_shrunk", "p_adj", discovery=pl.col("p_adj") < fdr)
     notes = ["A dot marks a discovery. A grey tile has no estimate."]
-    # A scale that reaches at least twofold keeps trifles pale.
-    limit = max([1, *tiles["log2_fc_shrunk"].drop_nulls().abs()])
-    return Figure("Fold changes", Template(_heatmap_chart, (limit,)), tiles, notes)
+    # A scale that reaches at least twofold keeps trifles pale, and one that ends there keeps the rest visible.
+    limit = min(max([1, *tiles[effect].drop_nulls().abs()]), DEEPEST_SHADE)
+    return Figure("Fold changes", Template(_heatmap_chart, (effect, limit)), tiles, notes)
 
 
-def _heatmap_chart(limit: float) -> Chart:
+def _heatmap_chart(effect: str, limit: float) -> Chart:
     base = alt.Chart().encode(
         x=alt.X("name:N", title=None, sort=None, axis=alt.Axis(labelAngle=-45, labelLimit=170)),
         y=alt.Y("gene:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)),
-        tooltip=tooltips("gene", "name", log2_fc=".2f", p_adj=".2~e"),
+        tooltip=tooltips("gene", "name", **{effect: ".2f"}, p_adj=".2~e"),
     )
-    scale = alt.Scale(range=[BLUE, "white", VERMILION], domain=[-limit, 0, limit], interpolate="rgb")
-    tiles = base.transform_filter("isValid(datum.log2_fc_shrunk)").mark_rect(stroke="white")
+    tiles = base.transform_filter(f"isValid(datum.{effect})").mark_rect(stroke="white")
     return alt.layer(
         base.mark_rect(color="#DDDDDD", stroke="white"),
-        tiles.encode(color=alt.Color("log2_fc_shrunk:Q", title="Shrunk log2 fold change", scale=scale)),
+        tiles.encode(color=alt.Color(f"{effect}:Q", title=heading(effect), scale=diverging(limit))),
         base.transform_filter("datum.discovery").mark_circle(color=INK, size=14, opacity=1),
-    ).properties(width=alt.Step(15), height=alt.Step(14))
+    ).properties(width=alt.Step(18), height=alt.Step(14))

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from pbframe.errors import counted
+from pbframe.errors import counted, listing
 from pbframe.report.charts.figure import Chart, Figure, Template
 from pbframe.report.charts.style import BLUE, HEIGHT, INK, VERMILION, WIDTH, colours, guide, tooltips
 from pbframe.report.charts.thinning import Budget
@@ -19,11 +19,15 @@ def _basis(residuals: pl.DataFrame) -> str:
     return f"From {counted(residuals['gene'].n_unique(), 'gene')} across the range of abundance."
 
 
-def by_sample(residuals: pl.DataFrame) -> Figure:
+def by_sample(residuals: pl.DataFrame, samples: pl.Series) -> Figure:
     boxes = residuals.group_by("sample", "outlier", maintain_order=True).agg(
         **{name: pl.col("residual").quantile(share, "linear") for name, share in BOX.items()}
     )
     notes = ["Boxes hold half of the residuals, and lines 95%, which should reach about ±2.", _basis(residuals)]
+    if exact := samples.filter(~samples.is_in(boxes["sample"].implode())).to_list():
+        notes.append(
+            f"The model fits {counted(len(exact), 'sample')} exactly, which leaves no residual: {listing(exact)}."
+        )
     if boxes.height > MOST_SAMPLES:
         notes.append(f"Of {boxes.height:,} samples, {MOST_SAMPLES} are drawn: outliers first, then the widest.")
     boxes = boxes.sort("outlier", pl.col("high") - pl.col("low"), descending=True, maintain_order=True)
@@ -76,6 +80,6 @@ def _fitted_chart() -> Chart:
     points = points.encode(
         x=alt.X("fitted:Q", title="Fitted count", scale=alt.Scale(type="symlog", nice=False), axis=ticks),
         y=alt.Y("y:Q", title=AXIS),
-        tooltip=tooltips("sample", "gene", fitted=",.1f"),
+        tooltip=[*tooltips("sample", "gene", fitted=",.1f"), alt.Tooltip("y:Q", title=AXIS, format=".2f")],
     )
     return alt.layer(points, guide(y=alt.datum(0)))

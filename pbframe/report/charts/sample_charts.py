@@ -8,10 +8,9 @@ import polars as pl
 
 from pbframe.report.charts.figure import Chart, Figure, Template
 from pbframe.report.charts.labels import label_layer, label_places
-from pbframe.report.charts.style import BLUE, GREY, INK, PALETTE, VERMILION, WIDTH, group_axis, label_angle, tooltips
+from pbframe.report.charts.style import INK, PALETTE, tooltips
 
 OUTLIERS_NAMED, OTHER = 10, "(other)"
-JITTER = 0.2  # of the width of a group
 
 
 def fits_palette(column: pl.Series) -> bool:
@@ -55,43 +54,14 @@ def pca(samples: pl.DataFrame, colour: pl.Series, components: Sequence[int], sha
 def _pca_chart(x: int, y: int, colour: str, levels: tuple[str, ...]) -> Chart:
     base = alt.Chart().encode(x=alt.X("x:Q", title=f"PC{x}"), y=alt.Y("y:Q", title=f"PC{y}"))
     shape = alt.expr("datum.outlier ? 'triangle' : 'circle'")
-    points = base.mark_point(filled=True, size=alt.expr("datum.outlier ? 140 : 60"), opacity=0.8, shape=shape).encode(
+    size = alt.expr("datum.outlier ? 140 : 60")
+    points = base.mark_point(filled=True, size=size, opacity=0.7, shape=shape, stroke=INK, strokeWidth=0.5).encode(
         color=(alt.Color("colour:N").scale(domain=list(levels)) if levels else alt.Color("colour:Q")).title(colour),
-        tooltip=tooltips("sample", "colour", library_size=",.0f"),
+        tooltip=[
+            *tooltips("sample", library_size=",.0f"),
+            alt.Tooltip("colour:N", title=colour),
+            alt.Tooltip("x:Q", title=f"PC{x}", format=".3~g"),
+            alt.Tooltip("y:Q", title=f"PC{y}", format=".3~g"),
+        ],
     )
     return alt.layer(points, label_layer(base, "sample"))
-
-
-def expression(gene: str, samples: pl.DataFrame, x: pl.Series) -> Figure:
-    """`samples` has `sample`, `unit`, `count`, `cpm` and `outlier`. Each row is drawn at its value of `x`."""
-    continuous = is_continuous(x)
-    points = samples.with_columns(
-        x=x.cast(pl.Float64).fill_nan(None) if continuous else as_labels(x), y=(pl.col("cpm") + 1).log(2)
-    )
-    paired = points.select("unit", "x").unique()["unit"].is_duplicated().any()
-    # A paired unit keeps its place in every group, so that the lines stay parallel.
-    place = pl.col("unit").rank("dense")
-    shift = JITTER * (2 * (place - 0.5) / place.max() - 1)
-    points = points.with_columns(shift=shift if paired else shift.over("x")).drop("cpm")
-    notes = ["Lines join the samples of one unit."] if paired else []
-    if points["outlier"].any():
-        notes.append("Red marks an outlier sample.")
-    template = Template(_expression_chart, (x.name, continuous, paired, 0 if continuous else label_angle(points["x"])))
-    return Figure("Expression", template, points, notes, gene)
-
-
-def _expression_chart(x: str, continuous: bool, paired: bool, angle: int | None) -> Chart:
-    base = alt.Chart().encode(y=alt.Y("y:Q", title="log2(CPM + 1)", scale=alt.Scale(zero=False)))
-    if continuous:
-        base = base.encode(x=alt.X("x:Q", title=x, scale=alt.Scale(zero=False)))
-    else:
-        base = base.encode(
-            x=alt.X("x:N", title=x or None, sort=None, axis=group_axis(angle)),
-            xOffset=alt.XOffset("shift:Q", scale=alt.Scale(domain=[-0.5, 0.5])),
-        )
-    points = base.mark_circle(size=50, opacity=0.8, stroke=INK, strokeWidth=0.3).encode(
-        color=alt.when("datum.outlier").then(alt.value(VERMILION)).otherwise(alt.value(BLUE)),
-        tooltip=[*tooltips("sample", "unit", count=",~f"), alt.Tooltip("x:N", title="at")],
-    )
-    lines = [base.mark_line(color=GREY, strokeWidth=1).encode(detail="unit:N")] if paired else []
-    return alt.layer(*lines, points).properties(width=WIDTH - 40, height=180)

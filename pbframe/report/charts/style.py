@@ -6,6 +6,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from pbframe.report.headings import heading
+
 WIDTH, HEIGHT, PADDING = 290, 260, 10  # pixels
 LETTERS_ACROSS, MOST_NAMES_ACROSS = 36, 24
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
@@ -26,6 +28,7 @@ CONFIG: dict[str, Any] = {
         "symbolOpacity": 1,
     },
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelLimit": WIDTH},
+    "font": "Helvetica, Arial, sans-serif",
     "title": {"anchor": "start", "subtitleColor": "#555555", "subtitleFontSize": 11, "offset": 10},
     "range": {"category": PALETTE, "ramp": {"scheme": "viridis"}},
 }
@@ -38,9 +41,13 @@ def colours(field: str, meanings: Mapping[str, str]) -> alt.Color:
 def tooltips(*texts: str, **numbers: str) -> list[alt.Tooltip]:
     """Text fields, then numeric ones with their formats."""
     return [
-        *(alt.Tooltip(f"{name}:N") for name in texts),
-        *(alt.Tooltip(f"{name}:Q", format=form) for name, form in numbers.items()),
+        *(alt.Tooltip(f"{name}:N", title=heading(name)) for name in texts),
+        *(alt.Tooltip(f"{name}:Q", title=heading(name), format=form) for name, form in numbers.items()),
     ]
+
+
+def diverging(limit: float) -> alt.Scale:
+    return alt.Scale(range=[BLUE, "white", VERMILION], domain=[-limit, 0, limit], interpolate="rgb", clamp=True)
 
 
 def group_axis(angle: int | None) -> alt.Axis:
