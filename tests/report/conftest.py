@@ -1,9 +1,14 @@
+import base64
 import json
 import re
+import zlib
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
+from anndata import AnnData
 from simulate import TREATED, nb_counts, sample_table, simulated_bulk
 
 import pbframe as pb
@@ -75,6 +80,31 @@ def awkward():
 @pytest.fixture(scope="session")
 def payload():
     def read(html):
-        return json.loads(re.search(r'id="payload">(.*?)</script>', html, re.S)[1])
+        packed = json.loads(re.search(r'id="payload">(.*?)</script>', html, re.S)[1])["content"]
+        return json.loads(zlib.decompress(base64.b64decode(packed)))
 
     return read
+
+
+@pytest.fixture(scope="session")
+def study():
+    """Three types with symbols, two doses against a control, a dose too small to test, and an outlier in B."""
+    doses = ["control"] * 4 + ["low"] * 4 + ["high"] * 4 + ["trace"]
+    rows = [(f"p{place}", kind, dose) for kind in ("B", "NK", "T") for place, dose in enumerate(doses)]
+    samples = pl.DataFrame(rows, ["patient", "cell_type", "dose"], orient="row")
+    strength = samples["dose"].replace_strict({"high": 1.0, "low": 0.6}, default=0).to_numpy()
+    effects = (strength * (samples["cell_type"] != "NK").to_numpy())[:, None] * np.resize([2.5, -2.5] + [0] * 8, 800)
+    counts = nb_counts(samples.height, 800, log_effects=effects)
+    counts[5] = np.random.default_rng(0).permutation(counts[5])
+    counts[:, 799] = 0
+    symbols = ["ISG15", "SEPT2", "MALAT1", "TWIN", "TWIN", *(f"GENE{i}" for i in range(5, 799)), "SILENT"]
+    symbols[10] = "=1+1"
+    genes = pd.DataFrame({"feature_name": symbols}, index=[f"ENSG{i:011}" for i in range(800)])
+    cells = AnnData(counts, samples.to_pandas().rename(index=str), genes)
+    bulk = pb.scan_cells(cells).pseudobulk("patient", by="cell_type", min_cells=1)
+    return pb.DesignSpec("~ dose", contrast=pb.versus("dose", reference="control")).fit(bulk)
+
+
+@pytest.fixture(scope="session")
+def whole_study():
+    return pb.run(Path(__file__).parents[2] / "specs" / "whole_study.toml")

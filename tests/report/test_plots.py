@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from html import unescape
 from io import StringIO
@@ -24,6 +25,12 @@ def svg(chart):
     text = StringIO()
     chart.save(text, format="svg")
     return unescape(text.getvalue())
+
+
+def symbols(drawing):
+    """Where each point is, within its panel."""
+    points = "".join(re.findall(r'class="mark-symbol role-mark.*?</g>', drawing))
+    return [(float(x), float(y)) for x, y in re.findall(r"translate\(([\d.]+),([\d.]+)\)", points)]
 
 
 @pytest.mark.parametrize("name", PLOTS)
@@ -101,7 +108,9 @@ def test_the_histogram_counts_every_tested_gene(paired):
 
 def test_dispersion_and_pca_draw_their_frames(stratified):
     genes = stratified.genes.filter(cell_type="T").drop_nulls("dispersion")
-    np.testing.assert_allclose(rows(stratified.plot.dispersion("T"))["final"], genes["dispersion"].clip(1e-4))
+    np.testing.assert_allclose(
+        rows(stratified.plot.dispersion("T"))["final"].drop_nulls(), genes["dispersion"].clip(1e-4)
+    )
     samples, points = stratified.samples.filter(cell_type="T"), rows(stratified.plot.pca("T", components=(3, 1)))
     np.testing.assert_allclose(points[["x", "y"]], samples[["pc3", "pc1"]])
     assert points["colour"].to_list() == samples["condition"].to_list()
@@ -135,7 +144,9 @@ def test_a_gene_is_drawn_by_sample_with_pairs_joined(paired, stratified):
     points = rows(chart).sort("sample")
     observed = paired.residuals.filter(gene="g00001").collect()["observed"]
     cpm = 1e6 * observed / paired.samples["offset"].exp()
-    np.testing.assert_allclose(points["y"], np.log2(cpm + 1))
+    np.testing.assert_allclose(1e6 * points["count"] / points["size"], cpm)
+    heights = [y for _, y in symbols(svg(chart))]
+    assert np.corrcoef(heights, np.log2(1e6 * rows(chart)["count"] / rows(chart)["size"] + 1))[0, 1] < -0.99999
     assert points["x"].to_list() == paired.samples["condition"].to_list()
     assert svg(chart).count('class="mark-line role-mark') == 6
     assert "mark-line" not in svg(stratified.plot.gene("g00001", "B"))
@@ -143,7 +154,75 @@ def test_a_gene_is_drawn_by_sample_with_pairs_joined(paired, stratified):
 
 def test_a_slope_is_drawn_along_its_variable(stratified):
     fit = pb.DesignSpec("~ age", contrast=pb.coef("age")).fit(stratified._bulk)
-    assert rows(fit.plot.gene("g00001", "T"))["x"].to_list() == sorted(fit.samples.filter(cell_type="T")["age"])
+    drawn = rows(fit.plot.gene("g00001", "T"))
+    assert drawn.drop_nulls("count")["x"].to_list() == sorted(fit.samples.filter(cell_type="T")["age"])
+    curve = drawn.drop_nulls("fitted")
+    slope = fit.results.filter(cell_type="T", gene="g00001")["log2_fc"].item()
+    assert np.polyfit(curve["x"], np.log2(curve["fitted"]), 1)[0] == pytest.approx(slope, rel=0.02)
+    adjusted = rows(stratified.plot.gene("g00001", "B", x="age")).drop_nulls("fitted")
+    assert set(adjusted["series"]) == {"control", "treated"}
+
+
+def test_in_every_panel_points_stand_over_their_own_group(stratified):
+    chart = stratified.plot.gene("g00001", ["B", "T"])
+    drawing = svg(chart)
+    ticks = re.findall(r'translate\(([\d.]+),\d+\)"[^>]*>(control|treated)<', drawing)
+    places = {group: float(x) for x, group in ticks}
+    across = [x for x, _ in symbols(drawing)]
+    assert len(ticks) == 4 and len(across) == 24
+    assert max(abs(x - places[group]) for x, group in zip(across, rows(chart)["x"], strict=True)) < 40
+    assert places["treated"] - places["control"] > 100
+    assert len(set(across[:12])) == 12  # no sample hides another
+
+
+def test_the_dispersion_trend_is_smooth(paired):
+    trend = rows(paired.plot.dispersion()).drop_nulls("trend")
+    assert trend["x"].is_sorted() and trend.height > 15 and np.abs(np.diff(np.log(trend["trend"]))).max() < 0.7
+
+
+def test_samples_without_a_residual_are_named(study):
+    assert "fits 1 sample exactly, which leaves no residual: p12" in subtitle(study.plot.residuals("T"))
+
+
+def test_symbols_name_genes_and_choose_them(study):
+    assert "ISG15" in rows(study.plot.volcano("T", "dose: high vs control", label=["ENSG00000000000"]))["gene"]
+    assert rows(study.plot.fold_changes(["SEPT2", "TWIN"]))["gene"].n_unique() == 3
+
+
+def test_effects_and_their_differences_are_drawn(study):
+    high = "dose: high vs control"
+    expected = study.results.filter(feature_name="ISG15", contrast=high)
+    drawn = rows(study.plot.effects("ISG15", contrast=high))
+    assert drawn["name", "conf_low", "conf_high"].rows() == expected["cell_type", "conf_low", "conf_high"].rows()
+    chart = study.plot.between("T", "NK", high)
+    point = rows(chart).filter(gene="ISG15")
+    assert point["x", "y", "call"].row(0) == (expected["log2_fc"][2], expected["log2_fc"][1], "differs")
+    assert "log2 fold change in NK" in svg(chart) and "no estimate" in svg(study.plot.effects("ISG15", "T"))
+
+
+def test_plots_of_a_whole_study(whole_study):
+    bulk = whole_study.pseudobulk
+    tiles = rows(whole_study.plot.heatmap(["G001"], "B cells", adjust=True))
+    values = whole_study.expression(True).filter(gene="G001", cell_type="B cells").collect()
+    assert sorted(tiles["log2_cpm"]) == sorted(values["log2_cpm"])
+    assert tiles["group"].to_list() == ["ctrl"] * 8 + ["stim"] * 8
+
+    markers = pb.DesignSpec("~ donor + cell_type", contrast=pb.markers("cell_type")).fit(
+        bulk.regroup(["donor", "cell_type"])
+    )
+    highest = rows(markers.plot.markers(2)).filter(relative_expression=1)
+    assert highest["group"].to_list() == ["B cells"] * 2 + ["Monocytes"] * 2 + ["T cells"] * 2
+
+    shares = rows(whole_study.spec.fit(bulk.abundance()).plot.proportions())
+    np.testing.assert_allclose(shares.group_by("sample").agg((pl.col("count") / pl.col("size")).sum())["count"], 1)
+
+    variance = whole_study.answers["variance"]
+    medians = rows(pb.plot.variance(variance)).filter(panel="T cells", term="donor")["median"].item()
+    assert medians == pytest.approx(variance.filter(cell_type="T cells", term="donor")["share"].median())
+    assert "Cells in a sample" in svg(whole_study.plot.power([4, 8], 1, [20, 200]))
+    assert "condition" in svg(pb.plot.covariates(whole_study.answers["covariates"]))
+    with pytest.raises(pb.PbframeError, match="bulk.abundance"):
+        whole_study.plot.proportions()
 
 
 def test_strata_become_facets_and_untested_ones_are_named(stratified):
@@ -188,10 +267,10 @@ def test_a_screen_draws_its_strongest_contrasts_and_says_so(screen):
 )
 def test_every_kind_of_model_is_drawn(paired, payload, tmp_path, options):
     fit = replace(paired.spec, **options).fit(paired._bulk)
-    figures = payload(fit.report(tmp_path / "report.html").read_text("utf-8"))["figures"]
-    assert len(figures) == 12
-    assert all(figure["columns"][0]["values"] for figure in figures)
-    assert rows(fit.plot.dispersion()).height == fit.summary["n_tested"].item()
+    figures = payload(fit.report(tmp_path / "report.html").read_text("utf-8"))["strata"][0]["figures"]
+    assert len(figures) == 4
+    assert all(all(figure["columns"].values()) for figure in figures)
+    assert rows(fit.plot.dispersion())["gene"].count() == fit.summary["n_tested"].item()
 
 
 def test_a_single_gene(tmp_path):
@@ -200,7 +279,7 @@ def test_a_single_gene(tmp_path):
     fit = spec.fit(as_bulk([20, 95, 31, 120, 18, 80, 25, 140], samples))
     for name in ("volcano", "ma", "dispersion", "pca", "residuals"):
         assert "NaN" not in svg(getattr(fit.plot, name)())
-    assert "among 1 tested gene." in fit.report(tmp_path / "report.html").read_text("utf-8")
+    assert "1 of 1 tested gene changes" in fit.report(tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

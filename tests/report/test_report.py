@@ -3,13 +3,11 @@ from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
-from simulate import TREATED, sample_table, simulated_bulk
 
 import pbframe as pb
-from pbframe.report import vega
+from pbframe.report import contents, vega
 from pbframe.report.methods_text import methods_text
 
 
@@ -22,40 +20,20 @@ def prose(html):
     return unescape(html[html.index("<main>") : html.index("</main>")])
 
 
-def top_genes(content):
-    return pl.DataFrame(
-        {
-            column["name"]: [column["levels"][code] for code in column["values"]]
-            if "levels" in column
-            else column["values"]
-            for column in content["tables"][-1]
-        }
-    )
-
-
-def test_the_verdict_and_notices_come_first(stratified, page):
+def test_findings_come_first_and_diagnostics_after(stratified, page):
     text = prose(page(stratified))
-    order = ["verdict", "notices", "overview", "design", "dropped", "plots", "genes", "methods"]
+    order = ["findings", "notices", "explore", "diagnostics", "design", "methods"]
     assert re.findall(r'<section id="(\w+)"', text) == order
-    assert f"{stratified.summary['n_discoveries'].sum()} discoveries at a 5% false discovery rate" in text
+    assert f"with {stratified.summary['n_discoveries'].sum()} discoveries" in text
     assert "1 comparison could not be tested" in text
     assert stratified.notices.height and all(message in text for message in stratified.notices["message"])
 
 
-def test_the_table_holds_every_discovery(stratified, page, payload):
-    found = stratified.results.filter(pl.col("p_adj") < 0.05)
-    listed = found.join(top_genes(payload(page(stratified))), on=["cell_type", "gene"], suffix="_listed")
-    assert listed.height == found.height > 0
-    np.testing.assert_allclose(listed["p_value_listed"], listed["p_value"], rtol=1e-3)
-
-
-def test_a_screen_says_what_is_not_drawn(screen, page, payload):
-    html = page(screen)
-    assert prose(html).count("<option>") == 30
-    assert "Of 40 tested contrasts, the 30 with the most discoveries" in html
-    content = payload(html)
-    assert top_genes(content)["contrast"].n_unique() == 40
-    assert len(content["templates"]) < 15 < len(content["figures"])
+def test_the_methods_name_what_was_left_out(stratified):
+    bulk = stratified.pseudobulk.filter(pl.col("sample") != "s0003")
+    text = methods_text(stratified.spec.fit(bulk))
+    assert "We left out 1 sample (filter on samples: s0003 / B)" in text
+    assert "treated against control (in NK)" in text and "terms for age, sex and condition" in text
 
 
 def test_labels_never_become_markup(awkward, hostile, page):
@@ -64,14 +42,11 @@ def test_labels_never_become_markup(awkward, hostile, page):
     assert hostile in prose(html)
 
 
-def test_thirty_strata_full_of_discoveries_stay_under_ten_megabytes(page):
-    samples = sample_table(180, cell_type=[f"type {i // 6}" for i in range(180)])
-    effects = (np.arange(180) % 2)[:, None] * np.resize([1.5, -1.5, 0], 4_000)
-    bulk = simulated_bulk(samples, 4_000, log_effects=effects, by="cell_type")
-    html = page(pb.DesignSpec("~ condition", contrast=TREATED).fit(bulk))
-    assert len(html.encode()) < 10_000_000
-    assert html.count('<details class="stratum"') == 30
-    assert "discoveries are not" in html
+def test_counts_give_way_to_the_size_limit(stratified, page, monkeypatch):
+    whole = len(page(stratified).encode())
+    monkeypatch.setattr(contents, "MOST_BYTES", whole - 3_000)
+    monkeypatch.setattr(contents, "BYTES_OF_PROSE", 45_000)
+    assert whole - 20_000 < len(page(stratified).encode()) < whole - 3_000
 
 
 def test_a_fit_with_no_tested_gene_has_a_report(paired, page):
@@ -120,15 +95,19 @@ def test_the_script_is_kept_where_it_can_be(tmp_path, monkeypatch):
     [
         (
             {},
-            ["12 count profiles", "donor as the unit", "commonest change", "clipped deviance", "within each contrast"],
+            ["12 samples of 6 donors", "donor as the unit", "commonest change", "clipped deviance", "each comparison"],
             "stratum",
         ),
         ({"test": "ql", "min_log2_fc": 1}, ["Chen et al. (2025)", "absolute log2 fold change above 1"], "clipped"),
         ({"test": "wald", "dispersion": 0.1, "alternative": "less"}, ["fixed at 0.1", "below 0."], "moderated"),
         ({"normalize": "tmm", "min_count": 10, "hidden": 2}, ["TMM", "10 counts", "2 hidden factors"], "weighted by"),
         ({"test": "voom", "min_count": 0}, ["voom weights", "Every gene with a count"], "negative binomial"),
-        ({"offset": "log(library_size)"}, ["offset was log(library_size)"], "commonest change"),
-        ({"formula": "~ condition + (1 | donor)"}, ["Laplace", "restricted likelihood", "Satterthwaite"], "voom"),
+        ({"offset": "log(library_size)"}, ["supplied from library size"], "commonest change"),
+        (
+            {"formula": "~ condition + (1 | donor)"},
+            ["a random intercept for each donor", "Laplace", "restricted likelihood", "Satterthwaite"],
+            "voom",
+        ),
     ],
 )
 def test_methods_follow_the_spec(paired, options, said, unsaid):

@@ -148,7 +148,7 @@ def clipped_chi_square(regression: ClippedRegression, scale: Floats) -> Floats:
     # Wilson and Hilferty's cube root makes a z of skewness γ nearly normal: z' = (6/γ)(∛(1 + γz/2) - 1). That equals
     # 3z / (1 + r + r²) with r the cube root, which also holds at γ = 0. Their constant γ/6 is left out, so that zero
     # stays zero. The floor limits the gain on the short tail.
-    root = np.cbrt(1 + np.maximum(regression.skewness * np.sqrt(chi_square) / 2, -0.2))
+    root = np.cbrt(1 + np.maximum(regression.skewness * np.sqrt(np.maximum(chi_square, 0)) / 2, -0.2))
     return chi_square * np.square(3 / (1 + root + root * root))
 
 

@@ -10,7 +10,7 @@ function rowsOf({ columns }) {
 function drawFigure(figure, place) {
   const rows = figure.rows ?? rowsOf(figure), name = joined(figure.title, figure.panel, place);
   const spec = () => ({ ...structuredClone(content.templates[figure.template]), ...figure.size, config: content.config });
-  const chart = element("div", { className: "chart", role: "img", ariaLabel: name });
+  const chart = element("div", { className: "chart" });
   const savers = ["png", "svg"].map((format) =>
     element("button", { ariaLabel: `Save ${name} as ${format.toUpperCase()}`, onclick: () => saveAs(format) }, [format.toUpperCase()]),
   );
@@ -31,6 +31,7 @@ function drawFigure(figure, place) {
     const live = { ...spec(), data: { values: rows } };
     live.layer?.push(...(figure.layers ?? []));
     const { view, finalize } = await vegaEmbed(chart, live, { ...options, renderer: rows.length > MOST_SVG_ROWS ? "canvas" : "svg" });
+    chart.ariaLabel = name;
     if (figure.choose) view.addEventListener("click", (_, item) => item?.datum && figure.choose(item.datum));
     Object.assign(made, { view, finalize }).dataset.drawn = "";
     return view;

@@ -98,7 +98,12 @@ def dots(means: pl.DataFrame, of_cells: bool) -> Figure:
 
 
 def _dot_chart(seen_in: str) -> Chart:
-    size = alt.Size("detected:Q", title=f"Seen in this share of the {seen_in}", legend=alt.Legend(format=".0%"))
+    size = alt.Size(
+        "detected:Q",
+        title=f"Seen in this share of the {seen_in}",
+        legend=alt.Legend(format=".0%", values=[0.1, 0.5, 1]),
+    )
+    # Legends of one domain would be merged, so that of the sizes is a little wider.
     points = alt.Chart().mark_circle(opacity=1, stroke=GREY, strokeWidth=0.5)
     return points.encode(
         x=alt.X("gene:N", title=None, sort=None, axis=alt.Axis(labelAngle=-60, labelLimit=130)),
@@ -106,6 +111,6 @@ def _dot_chart(seen_in: str) -> Chart:
         color=alt.Color("relative_expression:Q", title="Expression over its highest").scale(
             domain=[0, 1], range=["white", BLUE], interpolate="rgb"
         ),
-        size=size.scale(domain=[0, 1], range=[0, 260]),
+        size=size.scale(domain=[0, 1.001], range=[0, 260]),
         tooltip=tooltips("gene", "group", log2_cpm=".2f", detected=".0%"),
     ).properties(width=alt.Step(20), height=alt.Step(22))

@@ -103,7 +103,7 @@ def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
     absent = ("up", "down") if joint else ("changed",)
     shape, size = alt.expr("datum.zero_group ? 'triangle' : 'circle'"), alt.expr("datum.zero_group ? 50 : 20")
     points = base.mark_point(filled=True, size=size, opacity=0.7, shape=shape).encode(
-        color=colours("call", {call: colour for call, colour in CALLS.items() if call not in absent}),
+        color=colours("call", {call: colour for call, colour in CALLS.items() if call not in absent}).legend(columns=2),
         tooltip=[
             *tooltips("gene", "call", p_adj=".2~e"),
             alt.Tooltip("x:Q", title=heading(x), format=".2f"),
