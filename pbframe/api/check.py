@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import polars as pl
 
 from pbframe.api.cached import cached_table
 from pbframe.data.display import Page
+from pbframe.data.per_cell import PerCell
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.read import read_pseudobulk
 from pbframe.design.balance import Notice, inflation, overlaps, variable_roles
+from pbframe.design.cell_study import cell_study
 from pbframe.design.model_matrix.matrix import side_by_side
 from pbframe.design.settings import Settings
 from pbframe.design.strata import Stratum
@@ -41,6 +44,8 @@ def as_pseudobulk(data: Any, samples: Any, reading: Mapping[str, Any]) -> Pseudo
     require_own_process()
     if hasattr(data, "pseudobulk"):
         raise PbframeError('Cells do not replicate, so sum them first: cells.pseudobulk(sample="donor").')
+    if isinstance(data, PerCell):
+        raise PbframeError("This takes sums, not single cells. Give it the PerCell's `summed`.")
     if not isinstance(data, Pseudobulk):
         return read_pseudobulk(data, samples, **reading)
     if reading or samples is not None:
@@ -50,18 +55,43 @@ def as_pseudobulk(data: Any, samples: Any, reading: Mapping[str, Any]) -> Pseudo
     return data
 
 
+def as_data(data: Any, samples: Any, reading: Mapping[str, Any]) -> Pseudobulk | PerCell:
+    bulk = as_pseudobulk(data.summed if isinstance(data, PerCell) else data, samples, reading)
+    return data if isinstance(data, PerCell) else bulk
+
+
 def sample_table_of(bulk: Pseudobulk) -> SampleTable:
     return SampleTable(bulk.samples, bulk.sample_keys, bulk.stratum_keys, bulk.varying, bulk.small_profiles)
 
 
-def study_of(settings: Settings, bulk: Pseudobulk) -> Study:
+def cell_table_of(settings: Settings, cells: PerCell) -> SampleTable:
+    """With the columns that describe samples, and those of the cells that the spec may use."""
+    summed, table, offset = cells.summed, cells._table, settings.offset or ""
+    own = [
+        name
+        for name in table.columns
+        if name not in summed.varying or name in settings.model.mentioned or name in offset
+    ]
+    named = {*settings.model.mentioned, settings.unit} - {None}
+    # With a name that is unknown, all columns stay, so that the message can suggest one.
+    frame = table[own] if named <= set(own) else table
+    return SampleTable(frame, summed.sample_keys, summed.stratum_keys, {}, summed.small_profiles, "cell")
+
+
+def study_of(settings: Settings, data: Pseudobulk | PerCell) -> Study:
+    bulk = data.summed if isinstance(data, PerCell) else data
     if clashes := RESERVED.intersection([*bulk.stratum_keys, *{bulk.feature} - {"gene"}]):
         raise PbframeError(
             f"The key {listing(sorted(clashes))} has the name of a column of the results. "
             "Copy it to another name with with_columns, and use that as the key."
         )
     require_room(bulk.samples.height, bulk.genes.height)
-    study = Study.of(settings, sample_table_of(bulk))
+    table = sample_table_of(bulk)
+    study = (
+        cell_study(settings, cell_table_of(settings, data), table)
+        if isinstance(data, PerCell)
+        else Study.of(settings, table)
+    )
     if (rows := _result_rows(study, bulk)) > MOST_ROWS:
         raise PbframeError(
             f"The results would have {rows:,} rows, one for each stratum, contrast and gene, and the limit is "
@@ -98,8 +128,8 @@ class Check:
     _bulk: Pseudobulk
 
     @classmethod
-    def of(cls, settings: Settings, bulk: Pseudobulk) -> "Check":
-        return cls(study_of(settings, bulk), bulk)
+    def of(cls, settings: Settings, data: Pseudobulk | PerCell) -> "Check":
+        return cls(study_of(settings, data), data.summed if isinstance(data, PerCell) else data)
 
     @cached_table
     def strata(self) -> pl.DataFrame:
@@ -140,8 +170,8 @@ class Check:
 
     @property
     def samples(self) -> pl.DataFrame:
-        """The sample table that was checked: the pseudobulk's `samples`."""
-        return self._bulk.samples
+        """The sample table that was checked: the pseudobulk's `samples`, or a row for each unsummed cell."""
+        return self._study.table.frame.clone()
 
     @cached_table
     def units(self) -> pl.DataFrame:
@@ -179,6 +209,11 @@ class Check:
     @property
     def dropped(self) -> pl.DataFrame:
         return self._bulk.dropped
+
+    @cached_property
+    def markers(self) -> frozenset[str]:
+        """The labels of the contrasts that `pb.markers` made."""
+        return frozenset(hypothesis.label for hypothesis in self._study.hypotheses if hypothesis.rivals)
 
     @property
     def unit(self) -> str:

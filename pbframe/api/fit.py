@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 import polars as pl
@@ -69,12 +69,16 @@ class Fit(Generic[Spec]):
 
     @classmethod
     def of_stored(
-        cls, spec: Spec, bulk: Pseudobulk, results: pl.DataFrame, answers: Mapping[str, pl.DataFrame]
-    ) -> "Fit[Spec]":
+        cls,
+        spec: Spec,
+        bulk: Pseudobulk,
+        results: pl.DataFrame,
+        answers: Mapping[str, pl.DataFrame],
+        unit: str | None = None,
+    ) -> Self:
         symbols = results.columns[len(bulk.stratum_keys) + 2 : results.get_column_index("mean_log2_cpm")]
-        return cls(
-            spec, study_of(spec, bulk), bulk, None, results.drop(symbols).rename({bulk.feature: "gene"}), answers
-        )
+        study = study_of(replace(spec, unit=unit or spec.unit), bulk)
+        return cls(spec, study, bulk, None, results.drop(symbols).rename({bulk.feature: "gene"}), answers)
 
     @cached_property
     def _strata(self) -> list[StratumFit]:
@@ -114,6 +118,11 @@ class Fit(Generic[Spec]):
     def feature(self) -> str:
         """What was counted: `gene`, or for numbers of cells the column that named their types."""
         return self._bulk.feature
+
+    @property
+    def is_per_cell(self) -> bool:
+        """Whether the model is of single cells, and not of their sums."""
+        return False
 
     @property
     def pseudobulk(self) -> Pseudobulk:
@@ -176,6 +185,10 @@ class Fit(Generic[Spec]):
             raise PbframeError(f"There is no table of coefficients. {fault}")
         return self._named(stacked(map(prediction.coefficients, self._strata)))
 
+    @property
+    def _has_coefficients(self) -> bool:
+        return not prediction.coefficients_fault(self._study, self._bulk.genes.height)
+
     @cached_property
     def _diagnoses(self) -> list[Diagnosis]:
         return list(ordered_map(Diagnosis.of, self._strata, label="Diagnosing strata"))
@@ -230,7 +243,8 @@ class Fit(Generic[Spec]):
         given = {"contrast": contrast, "min_log2_fc": min_log2_fc, "alternative": alternative}
         spec = replace(self.spec, **{name: value for name, value in given.items() if value is not None})
         study, strata = replace(self._study, settings=spec), [replace(fit, settings=spec) for fit in self._strata]
-        return Fit(spec, study, self._bulk, strata, test_strata(strata, study.hypotheses, executor))
+        results = test_strata(strata, study.hypotheses, executor)
+        return replace(self, spec=spec, _study=study, _fitted=strata, _results=results, _answers={})
 
     def expression(self, adjust: Any = False) -> pl.LazyFrame:
         """A row for each profile and gene, with its normalised `log2_cpm`, and `fraction_detected` if that was counted.
@@ -335,7 +349,7 @@ class Fit(Generic[Spec]):
 
     def write(self, folder: str | PathLike[str], format: str = "parquet") -> Path:
         """Write the tables as `parquet`, `csv` or `xlsx`, and all that `load` needs. A failed write changes nothing."""
-        destination = OutputFolder.ready_for(folder, file_names(format, self._answers))
+        destination = OutputFolder.ready_for(folder, file_names(format, self._answers, self.is_per_cell))
         files = FitFiles.of(self, format, {})
         if files.faults:
             raise PbframeError(f"Nothing was written. {' '.join(files.faults)}")

@@ -16,6 +16,7 @@ from pbframe.diagnostics.diagnosis import Diagnosis
 from pbframe.errors import counted
 from pbframe.fitting.columns import COMPONENTS, SAMPLE_COLUMNS, beside, frame_of, keyed, plain, scattered, stacked
 from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.methods.cell_model import CellObservations
 from pbframe.methods.protocol import Description
 from pbframe.numerics.residuals import GeneDiagnostics, gene_diagnostics
 
@@ -39,7 +40,9 @@ def genes(fit: StratumFit, annotation: pl.DataFrame) -> pl.DataFrame:
     nothing = np.full(len(fit.tested), np.nan)
     names = ("dispersion_raw", "dispersion_trend", "dispersion", "log_likelihood", *GeneDiagnostics._fields)
     numbers: dict[str, Any] = dict.fromkeys(names, nothing)
-    if fit.method:
+    if isinstance(fit.data, CellObservations):  # it has no residuals
+        numbers |= fit.method.arrays() if fit.method else {}
+    elif fit.method:
         count_model = fit.method.count_model
         numbers = {
             **count_model.arrays(),

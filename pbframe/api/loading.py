@@ -1,10 +1,13 @@
 """Open a fit that was written to a folder."""
 
+from dataclasses import replace
+
 import polars as pl
 
+from pbframe.api.cell_fits import BinnedFit
 from pbframe.api.fit import Fit
 from pbframe.api.spec import DesignSpec
-from pbframe.api.writing import SUMS, stored_name
+from pbframe.api.writing import CELL_TABLES, SUMS, stored_name
 from pbframe.data.read import read_pseudobulk
 from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing, reading
@@ -34,10 +37,15 @@ def load(folder: PathLike) -> Fit[DesignSpec]:
                 "spec.resolved.toml if it has one."
             )
         format, design = record["fit"]["format"], record["fit"]["design"]
-        files = {name: stored_name(name, format) for name in ("results", *record["fit"]["answers"])}
+        unit = record["fit"].get("cells_of")  # of a cell-level fit
+        names = ("results", *record["fit"]["answers"], *CELL_TABLES * bool(unit))
+        files = {name: stored_name(name, format) for name in names}
         require_as_recorded(path, record, [SUMS, *files.values()])
         tables = {
             name: pl.read_parquet(path / file, glob=False, hive_partitioning=False) for name, file in files.items()
         }
         spec, bulk = DesignSpec(**design), read_pseudobulk(path / SUMS)
-    return Fit.of_stored(spec, bulk, tables.pop("results"), tables)
+    if not unit:
+        return Fit.of_stored(spec, bulk, tables.pop("results"), tables)
+    own = {name: tables.pop(name) for name in CELL_TABLES}
+    return replace(BinnedFit.of_stored(spec, bulk, tables.pop("results"), tables, unit), _tables=own)

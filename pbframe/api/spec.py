@@ -41,18 +41,18 @@ class DesignSpec(Settings):
 
     def check(self, data: Any, samples: Any = None, **reading: Any) -> "Check":
         """Examine the design from metadata alone. Raises if nothing at all can be tested."""
-        from pbframe.api.check import Check, as_pseudobulk
+        from pbframe.api.check import Check, as_data
 
-        return Check.of(self, as_pseudobulk(data, samples, reading))
+        return Check.of(self, as_data(data, samples, reading))
 
     def fit(self, data: Any, samples: Any = None, *, executor: Executor | None = None, **reading: Any) -> "Fit[Self]":
         """Check the design, then fit and test every gene in every stratum."""
-        from pbframe.api.check import as_pseudobulk
-        from pbframe.api.fit import Fit
+        from pbframe.api.cell_fits import fit_of
+        from pbframe.api.check import as_data
 
         if not isinstance(executor, Executor | None):
             raise PbframeError("executor must be a concurrent.futures.Executor. With Dask, pass client.get_executor().")
-        return Fit.of(self, as_pseudobulk(data, samples, reading), executor)
+        return fit_of(self, as_data(data, samples, reading), executor)
 
     @classmethod
     def from_toml(cls, text: str) -> Self:

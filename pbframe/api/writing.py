@@ -12,8 +12,8 @@ from polars.exceptions import PanicException
 from pbframe.errors import PbframeError, unknown
 from pbframe.io.output.folder import Writer
 from pbframe.io.output.formats import WRITERS, require_fit_for_excel
-from pbframe.questions.prediction import coefficients_fault
 
+CELL_TABLES = ("methods", "genes", "notices")  # stored for a cell-level fit, since sums cannot give them again
 SUMS = "sums.parquet"
 TABLES = ("results", "summary", "coefficients", "genes", "samples", "notices", "check.dropped", "check.contrasts")
 
@@ -23,11 +23,15 @@ def stored_name(table: str, format: str) -> str:
     return f"{table}.parquet" if format == "parquet" else f"{table}.stored.parquet"
 
 
-def file_names(format: str, answers: Iterable[str] = ()) -> list[str]:
+def file_names(format: str, answers: Iterable[str] = (), per_cell: bool = False) -> list[str]:
     if not isinstance(format, str) or format not in WRITERS:
         raise unknown("format", format, WRITERS)
     tables = [f"{table.removeprefix('check.')}.{format}" for table in (*TABLES, *answers)]
-    return list(dict.fromkeys([*tables, SUMS, *(stored_name(table, format) for table in ("results", *answers))]))
+    return list(
+        dict.fromkeys(
+            [*tables, SUMS, *(stored_name(table, format) for table in ("results", *answers, *CELL_TABLES * per_cell))]
+        )
+    )
 
 
 @dataclass(frozen=True)
@@ -48,17 +52,18 @@ class FitFiles:
 
         tables = {name.removeprefix("check."): partial(attrgetter(name), fit) for name in TABLES}
         tables |= {name: table.clone for name, table in fit.answers.items()}
-        if coefficients_fault(fit._study, fit._bulk.genes.height):  # the check has said so
+        if not fit._has_coefficients:  # the check has said so, or the cells are gone
             del tables["coefficients"]
         files = {f"{name}.{format}": table for name, table in tables.items()}
         files |= {stored_name(name, format): tables[name] for name in ("results", *fit.answers)}
+        files |= {stored_name(name, format): partial(getattr, fit, name) for name in CELL_TABLES * fit.is_per_cell}
         makers = {name: partial(table_writer, name, table) for name, table in files.items()}
-        writers, faults = attempt_each({SUMS: lambda: fit._bulk.write, **makers, **more})
-        design = fit.spec.to_dict()
+        writers, faults = attempt_each({SUMS: lambda: fit.pseudobulk.write, **makers, **more})
+        design, unit = fit.spec.to_dict(), {"cells_of": fit.check.unit} if fit.is_per_cell else {}
         return cls(
             writers,
             faults,
-            {"design": design, "fit": {"design": design, "format": format, "answers": list(fit.answers)}},
+            {"design": design, "fit": {"design": design, "format": format, "answers": list(fit.answers), **unit}},
         )
 
 

@@ -36,6 +36,12 @@ def cell_numbers(
         trail = trail.dropping(pl.DataFrame({"n_cells": [lost]}), reason)
         table, keys, numbers = table.filter(complete), keys.filter(complete), numbers[complete]
     (samples, rows), (types, columns) = group(keys[list(sample)]), group(keys[list(by)])
+    for key in by if len(by) > 1 else ():
+        if keys[[*sample, key]].n_unique() == samples.height:
+            raise PbframeError(
+                f"{key} is the same for all cells of a sample, so it marks no type of cell. Take it out of `by`, and "
+                "put it in the formula."
+            )
     names = pl.Series("gene", labels(types), pl.String)
     if len(names) < 2:
         raise PbframeError(f"Proportions need at least two levels of {listing(by)}, and there are {len(names)}.")

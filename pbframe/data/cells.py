@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 import polars as pl
 
 from pbframe.data.aggregation import Aggregation
+from pbframe.data.cell_entries import CellReader
 from pbframe.data.cell_table import join_cells, metadata_keys, stack_cells, with_uncounted_cells
 from pbframe.data.display import Page, preview
-from pbframe.data.grouping import CELL_TABLE, group_cells
+from pbframe.data.grouping import CELL_TABLE, Grouping, group_cells
+from pbframe.data.per_cell import PerCell
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.verbs import add_columns, keep_mask
 from pbframe.errors import PbframeError, counted, listing
@@ -93,17 +96,35 @@ class Cells:
         With `detected`, the same pass also counts the cells in which each gene is seen.
         """
         keys = key_names(sample, "sample"), key_names(by, "by")
-        grouping = group_cells(self._table, *keys, min_cells, agg or {}, self._trail)
+        return self._summed(group_cells(self._table, *keys, min_cells, agg or {}, self._trail), detected)
+
+    def per_cell(self, sample: Keys, by: Keys = None, min_cells: int = 10) -> PerCell:
+        """Leave the cells unsummed, so that a formula may use columns that vary from cell to cell.
+
+        `sample`, `by` and `min_cells` are as in `pseudobulk`.
+        """
+        keys = key_names(sample, "sample"), key_names(by, "by")
+        grouping = group_cells(self._table, *keys, min_cells, {}, self._trail)
+        taken = grouping.codes >= 0
+        kept = replace(self, _table=self._table.filter(taken), _rows=self._rows[taken])
+        reader = CellReader(kept._plan(np.arange(kept._table.height), kept._table.height, False))
+        summed = self._summed(grouping, detected=True)
+        return PerCell(summed, kept._table, grouping.codes[taken], reader, partial(kept._summed_anew, keys[1]))
+
+    def _summed_anew(
+        self, by: tuple[str, ...], table: pl.DataFrame, sample: list[str], agg: dict[str, pl.Expr]
+    ) -> Pseudobulk:
+        return replace(self, _table=table).pseudobulk(sample, by, 1, agg)
+
+    def _summed(self, grouping: Grouping, detected: bool) -> Pseudobulk:
+        plan = self._plan(grouping.codes, grouping.profiles.table.height, detected)
+        return Pseudobulk(grouping.profiles, plan, grouping.trail, self.sources)
+
+    def _plan(self, own_codes: np.ndarray, profiles: int, detected: bool) -> Aggregation:
         ends = np.cumsum([len(codes) for codes in self._aggregation.codes])
         codes = np.full(ends[-1], -1, np.int32)
-        codes[self._rows] = grouping.codes
-        plan = replace(
-            self._aggregation,
-            codes=np.split(codes, ends[:-1]),
-            profiles=grouping.profiles.table.height,
-            detects=detected,
-        )
-        return Pseudobulk(grouping.profiles, plan, grouping.trail, self.sources)
+        codes[self._rows] = own_codes
+        return replace(self._aggregation, codes=np.split(codes, ends[:-1]), profiles=profiles, detects=detected)
 
     def _join(self, lookup: Lookup, pairs: Mapping[str, str]) -> "Cells":
         first = self._aggregation.sources[0]

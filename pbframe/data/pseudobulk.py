@@ -60,6 +60,11 @@ class Pseudobulk:
         return self._profiles.feature
 
     @property
+    def reference(self) -> str | None:
+        """For numbers of cells, any type that the others are compared with."""
+        return self._profiles.reference
+
+    @property
     def varying(self) -> Mapping[str, list[str]]:
         """The columns that vary within a profile and so did not travel, each with some samples where it does."""
         return dict(self._profiles.varying)

@@ -11,6 +11,7 @@ import polars as pl
 from pbframe.design.balance import Notice, stratum_notices
 from pbframe.design.hypotheses import ContrastResolver, Hypothesis
 from pbframe.design.language.contrasts import Contrast
+from pbframe.design.language.formula import Formula
 from pbframe.design.model_matrix.basis import codes_of, is_nested
 from pbframe.design.model_matrix.coding import Categorical
 from pbframe.design.model_matrix.matrix import ModelMatrix
@@ -40,16 +41,18 @@ class Study:
     column_notices: list[str]
 
     @classmethod
-    def of(cls, settings: Settings, table: SampleTable) -> "Study":
-        """Raises if the design is unsafe, or if nothing can be tested."""
-        formula = settings.model
+    def of(
+        cls, settings: Settings, table: SampleTable, formula: Formula | None = None, unit: str | None = None
+    ) -> "Study":
+        """Raises if the design is unsafe, or if nothing can be tested. `formula` and `unit` replace the spec's."""
+        formula = formula or settings.model
         if LIBRARY_SIZE in formula.variables and LIBRARY_SIZE not in table.frame.columns:
             raise PbframeError(
                 f"{LIBRARY_SIZE} is known only once counts are read, so a formula cannot use it. "
                 "It already enters through the offset. To adjust for it as well, join it as a column."
             )
         repeating = repeating_donor_columns(table)
-        units = Units.of(table, settings.unit or choose_unit(table, formula, repeating))
+        units = Units.of(table, unit or settings.unit or choose_unit(table, formula, repeating))
         suspects = [] if settings.unit else [suspected_units(table, name) for name in repeating if name != units.name]
         ids = [units.name, *filter(is_donor_id, formula.variables)]
         matrix = ModelMatrix(formula, table, ids)

@@ -28,6 +28,7 @@ class SampleTable:
     stratum_keys: tuple[str, ...] = ()
     varying: Mapping[str, list[str]] = field(default_factory=dict)
     lost: pl.DataFrame = field(default_factory=pl.DataFrame)  # profiles that had too few cells
+    row_noun: str = "sample"
 
     def labels(self, rows: np.ndarray | None = None, with_stratum: bool = False) -> list[str]:
         keys = self.frame[list(self.sample_keys + (self.stratum_keys if with_stratum else ()))]
@@ -37,7 +38,9 @@ class SampleTable:
         """Raise if any profile is faulty, naming them."""
         if faulty.any():
             names = self.labels(np.flatnonzero(faulty), with_stratum=True)
-            raise PbframeError(f"{fault} in {counted(len(names), 'sample')}: {listing(names)}. {remedy}")
+            raise PbframeError(
+                f"{fault} in {counted(len(names), self.row_noun)}: {listing(dict.fromkeys(names))}. {remedy}"
+            )
 
     def column(self, name: str) -> pl.Series:
         if name in self.varying:
@@ -60,7 +63,9 @@ class SampleTable:
             )
         values = as_array(column)
         missing = missing_values(values)
-        self.refuse(missing, f"{column.name} is missing or not finite", "Fill it in, or filter those samples out.")
+        self.refuse(
+            missing, f"{column.name} is missing or not finite", f"Fill it in, or filter those {self.row_noun}s out."
+        )
         if values.dtype == object:
             _refuse_near_twins(column.name, set(values))
         return values

@@ -81,6 +81,11 @@ def _about_genes(fit: StratumFit, offset: OffsetExpression | None) -> Iterator[F
             "hidden_factor",
             f"The samples and genes{where} support only {hidden} of the {wanted} hidden factors that were asked for.",
         )
+    yield from unconverged(fit)
+
+
+def unconverged(fit: StratumFit) -> Iterator[Finding]:
+    where = fit.stratum.where
     if fit.method and (failed := int(np.count_nonzero(~fit.method.converged))):
         yield "not_converged", f"The fit of {counted(failed, 'gene')}{where} did not converge, so they have no result."
 

@@ -11,9 +11,10 @@ import numpy as np
 from pbframe.design.settings import Settings
 from pbframe.design.verdicts import Verdict, stacked_weights
 from pbframe.methods.count_model import CountModel, describe_dispersion, fit_count_model
+from pbframe.methods.estimates import Estimates
 from pbframe.methods.null_fits import NullTask, run_null_tasks
 from pbframe.methods.observations import Observations
-from pbframe.methods.protocol import Estimates, Method, Statistics
+from pbframe.methods.protocol import Method, Statistics
 from pbframe.methods.scale import Scale
 from pbframe.methods.unit_scale import UnitScaler, UnitScales, scaled_estimates
 from pbframe.methods.working_fit import WorkingModel

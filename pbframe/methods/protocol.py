@@ -12,20 +12,14 @@ import numpy as np
 from pbframe.design.settings import Settings
 from pbframe.design.verdicts import Verdict
 from pbframe.methods.count_model import CountModel, fit_count_model
+from pbframe.methods.estimates import Estimates
 from pbframe.methods.observations import Observations
+from pbframe.methods.unit_errors import UnitErrors, errors_of_model
 from pbframe.methods.working_fit import WorkingModel
 from pbframe.numerics import inference
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.layout import Combinations
 from pbframe.numerics.small_counts import moment_table
-
-
-class Estimates(NamedTuple):
-    """Linear combinations of the coefficients, as combinations x genes on the natural log scale."""
-
-    value: Floats
-    variance: Floats
-    df: Floats  # of the variance; infinite where it is taken as known
 
 
 class Significance(NamedTuple):
@@ -124,6 +118,10 @@ class Method(ABC):
     def log_expected_counts(self, rows: Combinations, executor: Executor | None) -> Estimates:
         """At these rows of the design and an offset of zero. A method that models something else overrides this."""
         return self.estimates(rows, executor)
+
+    def unit_errors(self, weights: Combinations, executor: Executor | None, *, tamed: bool) -> UnitErrors:
+        """Of one combination on the stratum's basis. `tamed` suits estimates that were shrunk for outliers."""
+        return errors_of_model(self.data, self.working_model, weights, executor, tamed)
 
     @cached_property
     def count_model(self) -> CountModel:

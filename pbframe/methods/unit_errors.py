@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.methods.protocol import Method
-from pbframe.methods.unit_scale import TypicalGene
-from pbframe.methods.working_fit import WorkingFit
+from pbframe.methods.observations import Observations
+from pbframe.methods.unit_scale import GENES_FOR_CORRELATION, TypicalGene
+from pbframe.methods.working_fit import WorkingFit, WorkingModel
+from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND
 from pbframe.numerics.arrays import Floats, dot
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.layout import Combinations
@@ -33,15 +34,28 @@ class UnitErrors(NamedTuple):
     crossed: Floats  # the further variance from random terms that cross the units
 
 
-def unit_errors(method: Method, weights: Combinations, executor: Executor | None, *, tamed: bool) -> UnitErrors:
-    """`weights` is one combination on the stratum's basis. `tamed` suits estimates that were shrunk for outliers."""
-    stratum, (models, tamed_fit, first_order_fit, poisson_scale) = method.data.stratum, method.working_model
+def effective_genes(by_unit: Floats, counting: Floats, df: Floats) -> float:
+    """How many independent genes the most precise ones amount to, from how unequal their components are."""
+    if len(counting) < GENES_FOR_A_TREND:
+        return np.inf
+    genes = counting <= np.sort(counting)[:GENES_FOR_CORRELATION][-1]
+    scores = by_unit[:, genes] / (np.linalg.norm(by_unit[:, genes], axis=0) + 1e-300)
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True) + 1e-300
+    most_df = int(np.quantile(df[genes], 0.9))
+    components = np.linalg.eigvalsh(scores @ scores.T)[-max(most_df, 2) :]
+    return float(np.clip((most_df + 1) * components.mean() ** 2 / (components.var() + 1e-300), 1, genes.sum()))
+
+
+def errors_of_model(
+    data: Observations, model: WorkingModel, weights: Combinations, executor: Executor | None, tamed: bool
+) -> UnitErrors:
+    stratum, (models, tamed_fit, first_order_fit, poisson_scale) = data.stratum, model
     working_fit = tamed_fit if tamed else first_order_fit
     task = partial(
         _block, working_fit, stratum.solver.weights(weights), stratum.replication(weights), TypicalGene.of(models)
     )
     found = models.map(task, executor)
-    inflation = method.data.variance_inflation
+    inflation = data.variance_inflation
     counting = np.minimum(found.counting * poisson_scale, found.expected)
     return found._replace(by_unit=found.by_unit * np.sqrt(inflation), counting=counting)
 

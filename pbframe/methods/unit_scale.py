@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pbframe.methods.estimates import Estimates
 from pbframe.methods.observations import Observations
-from pbframe.methods.protocol import Estimates
 from pbframe.methods.scale import Scale, prior_share
 from pbframe.methods.working_fit import WorkingFit, WorkingModel
 from pbframe.numerics.across_genes.moderation import Moderated

@@ -10,8 +10,9 @@ import numpy as np
 
 from pbframe.design.settings import Settings
 from pbframe.design.verdicts import Verdict, stacked_weights
+from pbframe.methods.estimates import Estimates
 from pbframe.methods.observations import Observations
-from pbframe.methods.protocol import Description, Estimates, Method, Statistics
+from pbframe.methods.protocol import Description, Method, Statistics
 from pbframe.methods.scale import Scale
 from pbframe.methods.unit_scale import UnitScaler, scaled_estimates
 from pbframe.methods.working_fit import WorkingFit, WorkingModel

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pbframe.numerics.across_genes.trend import Smoother
-from pbframe.numerics.across_genes.variance_prior import moderate_mixture
+from pbframe.numerics.across_genes.variance_prior import LEAST_PRIOR_DF, moderate_mixture
 from pbframe.numerics.arrays import Floats
 
+LEAST_SHARE = 0.05
 MOST_PRIOR_DF = 12.0  # sparse counts seem to share one variance, but have longer tails than that would give
 
 
@@ -19,11 +20,16 @@ class SumVariance(NamedTuple):
     expected: Floats  # in a typical gene, were the estimates independent
     counting: Floats  # the part of `expected` that is counting noise
 
-    def moderated(self, effective_genes: float) -> tuple[Floats, Floats]:
-        """The variance and its degrees of freedom. The trend across genes learns the typical correlation."""
+    def moderated(self, effective_genes: float, knows_counting: bool = False) -> tuple[Floats, Floats]:
+        """The variance and its degrees of freedom. The trend across genes learns the typical correlation.
+
+        With `knows_counting`, the counting noise rests on many cells, and only the rest on the few units.
+        """
         floor = self.counting / self.expected
         found = moderate_mixture(self.own / self.expected, self.df, floor, Smoother(-np.log(self.counting)))
-        df = np.clip(found.total_df, 0.01, self.df + MOST_PRIOR_DF)
+        between_units = np.clip(1 - floor / np.maximum(found.posterior, floor), LEAST_SHARE, 1)
+        most_df = (self.df + LEAST_PRIOR_DF) / between_units if knows_counting else self.df + MOST_PRIOR_DF
+        df = np.clip(found.total_df, 0.01, most_df)
         # Correlated genes tell the prior less than their number suggests.
         from_prior = np.square(np.maximum(1 - self.df / df, 0)) / (effective_genes * max(np.median(self.df), 1))
         return np.maximum(found.posterior, floor) * self.expected, 1 / (1 / df + from_prior)

@@ -18,6 +18,7 @@ from pbframe.questions.effects_by_stratum import EffectsByStratum, SumTest, impl
 from pbframe.tasks import ordered_map
 
 LEAST_CORRELATION, MOST_CORRELATION = 0.05, 0.9
+LOCAL_OVER_MEAN_RATE = 5.0  # the last gene of a list is about this much likelier to be false than the list's mean
 # Ambient RNA makes up a few percent of a cell's counts, so it matters where a gene is this much commoner elsewhere.
 AMBIENT_RATIO = 10.0
 
@@ -25,7 +26,7 @@ AMBIENT_RATIO = 10.0
 def average(effects: EffectsByStratum, weighted: bool) -> pl.DataFrame:
     """A row for each gene."""
     strata = effects.known.sum(axis=0)
-    found = effects.test(effects.total().times(1 / np.maximum(strata, 1)), strata > 0)
+    found = effects.test(effects.against_zero().total().times(1 / np.maximum(strata, 1)), strata > 0)
     differences = _specific_tests(effects)
     heterogeneity = simes(np.array([_p_values(one) for one in differences]))
     weights = _weights(found.counting, weighted)
@@ -103,6 +104,8 @@ def borrowed(effects: EffectsByStratum, weighted: bool) -> pl.DataFrame:
             found.false_sign_rate.T,
         )
     out[:, ~effects.known] = np.nan
+    for stratum, rows in enumerate(effects.rows):
+        _keep_own_evidence(out[:3, stratum], rows)
     for rates, means in zip(out[2], out[3], strict=True):
         ordered = np.sort(rates)
         running = np.cumsum(ordered) / np.arange(1, len(rates) + 1)
@@ -110,6 +113,18 @@ def borrowed(effects: EffectsByStratum, weighted: bool) -> pl.DataFrame:
     status = np.concatenate([_status(effects, [s], own) for s, own in enumerate(effects.known)])
     columns = dict(zip(("log2_fc", "std_error", "lfsr", "s_value"), out.reshape(4, -1), strict=True))
     return frame_of({**columns, "status": statuses(status)})
+
+
+def _keep_own_evidence(found: Floats, rows: pl.DataFrame) -> None:
+    """`found` has the estimate, its error and its false sign rate.
+
+    A prior that is learnt from all genes does not know the few with huge effects, and must not overrule their data.
+    """
+    low, high, error, adjusted = (rows[name].to_numpy() for name in ("conf_low", "conf_high", "std_error", "p_adj"))
+    clear = LOCAL_OVER_MEAN_RATE * adjusted < FDR
+    outside = clear & ((found[0] < low) | (found[0] > high))
+    found[0, outside], found[1, outside] = np.clip(found[0], low, high)[outside], error[outside]
+    found[2, clear] = np.minimum(found[2], LOCAL_OVER_MEAN_RATE * adjusted)[clear]
 
 
 def _evidence(effects: EffectsByStratum, genes: Flags) -> Evidence:

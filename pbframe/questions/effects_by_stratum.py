@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -14,9 +14,7 @@ from pbframe.design.verdicts import judge
 from pbframe.fitting.across_strata import map_fits
 from pbframe.fitting.results import LN2, implied_error
 from pbframe.fitting.stratum_fit import StratumFit
-from pbframe.methods.unit_errors import unit_errors
-from pbframe.methods.unit_scale import GENES_FOR_CORRELATION
-from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND
+from pbframe.methods.unit_errors import effective_genes
 from pbframe.numerics.arrays import Flags, Floats, dot, for_genes
 from pbframe.numerics.combining import SumVariance
 
@@ -43,15 +41,7 @@ class Terms(NamedTuple):
         return Terms(*(values * weight ** (1 if place < 4 else 2) for place, values in enumerate(self)))
 
     def effective_genes(self) -> float:
-        """How many independent genes the most precise ones amount to, from how unequal their components are."""
-        if len(self.counting) < GENES_FOR_A_TREND:
-            return np.inf
-        genes = self.counting <= np.sort(self.counting)[:GENES_FOR_CORRELATION][-1]
-        scores = self.by_unit[:, genes] / (np.linalg.norm(self.by_unit[:, genes], axis=0) + 1e-300)
-        scores /= np.linalg.norm(scores, axis=1, keepdims=True) + 1e-300
-        df = int(np.quantile(self.expected[genes] / self.over_df[genes], 0.9))
-        components = np.linalg.eigvalsh(scores @ scores.T)[-max(df, 2) :]
-        return float(np.clip((df + 1) * components.mean() ** 2 / (components.var() + 1e-300), 1, genes.sum()))
+        return effective_genes(self.by_unit, self.counting, self.expected / np.maximum(self.over_df, 1e-300))
 
     def plus(self, other: "Terms") -> "Terms":
         return Terms(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
@@ -88,7 +78,7 @@ class EffectsByStratum:
             if fit.method is None or weights is None or not known[place].any():
                 return None
             found = for_genes(
-                unit_errors(fit.method, weights, pool, tamed=False), np.flatnonzero(known[place, fit.tested])
+                fit.method.unit_errors(weights, pool, tamed=False), np.flatnonzero(known[place, fit.tested])
             )
             ours = rows[place].filter(known[place])
             doubt = np.maximum(implied_errors(ours) / ours["std_error"].to_numpy(), 1)
@@ -108,6 +98,20 @@ class EffectsByStratum:
         units = [np.unique(fit.stratum.all_units.codes[fit.stratum.rows]) for fit in fits]
         own = map_fits(own_terms, range(len(fits)), None, "Comparing strata")
         return cls(known, rows, own, units, len(fits[0].stratum.all_units.labels))
+
+    def against_zero(self) -> "EffectsByStratum":
+        """With errors no wider than the strata's own tests imply.
+
+        A gene that is off in one group has a vast standard error, since its effect could be any larger. That matters
+        for a difference between strata, but not for whether the effect is zero.
+        """
+
+        def narrowed(own: Terms, rows: pl.DataFrame) -> Terms:
+            factor = np.minimum(implied_errors(rows) / rows["std_error"].to_numpy(), 1)
+            return own.times(factor)._replace(estimate=own.estimate, doubted=own.doubted)
+
+        parts = zip(self._own, self.rows, self.known, strict=True)
+        return replace(self, _own=[own and narrowed(own, rows.filter(known)) for own, rows, known in parts])
 
     def terms(self, stratum: int) -> Terms:
         """For all units and genes, with zeros where there is no estimate."""

@@ -10,7 +10,7 @@ from pbframe.errors import PbframeError, listing, unknown
 from pbframe.fitting.columns import STATUS_CODE, frame_of, statuses
 from pbframe.fitting.results import LN2
 from pbframe.fitting.stratum_fit import StratumFit
-from pbframe.methods.unit_errors import UnitErrors, unit_errors
+from pbframe.methods.unit_errors import UnitErrors
 from pbframe.numerics import inference
 from pbframe.numerics.across_genes.moderation import moderate
 from pbframe.numerics.across_genes.trend import Smoother
@@ -85,6 +85,8 @@ def set_rows(sets: GeneSets, null: str, fit: StratumFit, verdict: Verdict, rows:
         found = _leading(
             members, strength, np.nan_to_num(np.sign(numbers[0, tested]), nan=1), sets.labels.filter(known)
         )
+        if not verdict.hypothesis.joint and not verdict.rivals:
+            numbers[0, tested] = _mean_changes(members, rows["log2_fc"].to_numpy(), null)
         leading = found.extend_constant(None, 1).gather(np.where(tested, np.cumsum(tested) - 1, len(found)))
     status = np.where(tested, STATUS_CODE["ok"], STATUS_CODE["low_count" if verdict.ok else verdict.status])
     columns = dict(zip(("log2_fc", "statistic", "df_den", "p_value"), numbers, strict=True))
@@ -92,8 +94,14 @@ def set_rows(sets: GeneSets, null: str, fit: StratumFit, verdict: Verdict, rows:
     table = frame_of(
         {"n_genes": sizes, **columns, "p_adj": adjusted, "leading_genes": leading, "status": statuses(status)}
     )
-    direction = pl.when(pl.col("log2_fc") > 0).then(pl.lit("up")).when(pl.col("log2_fc") <= 0).then(pl.lit("down"))
+    direction = pl.when(pl.col("statistic") > 0).then(pl.lit("up")).when(pl.col("statistic") <= 0).then(pl.lit("down"))
     return sets.table.hstack(table.insert_column(1, direction.alias("direction")))
+
+
+def _mean_changes(members: Any, log2_fc: Floats, null: str) -> Floats:
+    """Plain means, which a reader can find again in the results. The test's own weights discount large changes."""
+    sums, sizes = members @ log2_fc, np.diff(members.indptr)
+    return sums / sizes - ((log2_fc.sum() - sums) / (len(log2_fc) - sizes) if null == "other_genes" else 0)
 
 
 def _estimates(verdict: Verdict, rows: pl.DataFrame) -> Floats | None:
@@ -124,7 +132,7 @@ class _SetTest(NamedTuple):
     ) -> "_SetTest":
         assert fit.method is not None
         genes = np.flatnonzero(known[fit.tested])
-        errors = for_genes(unit_errors(fit.method, weights, None, tamed=True), genes)
+        errors = for_genes(fit.method.unit_errors(weights, None, tamed=True), genes)
         effects = fit.method.estimates(weights, None).value[0, genes] if estimates is None else estimates
         values = np.vstack([effects, errors.by_unit]).T  # genes x the estimate, then each unit's part in its error
         precision = 1 / (_blind_variance(effects, errors) + errors.crossed)

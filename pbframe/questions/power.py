@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr, stdtrit
 
-from pbframe.design.settings import FDR
+from pbframe.design.settings import FDR, Settings
 from pbframe.design.verdicts import Verdict
 from pbframe.errors import PbframeError
 from pbframe.fitting.columns import STATUS_CODE, frame_of, statuses
@@ -82,7 +82,7 @@ class _PilotStudy(NamedTuple):
     weight_squares: float  # of the contrast's weights on the samples, for one unit a group
     df_per_unit: float  # that a further unit in each group adds
     df_lost: float  # to the model's other terms
-    weighted: bool  # whether genes are weighted in the adjustment
+    settings: Settings
 
     @classmethod
     def of(cls, fit: StratumFit, verdict: Verdict, errors: Floats) -> "_PilotStudy":
@@ -102,9 +102,7 @@ class _PilotStudy(NamedTuple):
             dispersion, df = fit.method.count_model.models.dispersion[genes], stratum.basis.residual_df
         units = len(verdict.groups) / sum(1 / max(group.units, 1) for group in verdict.groups)
         df_per_unit = max(np.ceil((df + 1e-6) / units), 1)
-        return cls(
-            means, dispersion, squares * units, df_per_unit, df_per_unit * units - df, fit.settings.min_count == "auto"
-        )
+        return cls(means, dispersion, squares * units, df_per_unit, df_per_unit * units - df, fit.settings)
 
     def power(self, effect: float, depth: float, units: float, changed: float) -> float:
         """The effect lowers one side's counts, which is the harder case."""
@@ -115,12 +113,12 @@ class _PilotStudy(NamedTuple):
 
         df = max(self.df_per_unit * units - self.df_lost, 1) + PRIOR_DF
         # The likelihood ratio of a large change behaves like a z with the variance at the middle of it.
-        z = effect / np.sqrt(variance(np.exp(-effect / 3), np.exp(-2 * effect / 3)))
+        z = (effect - self.settings.threshold) / np.sqrt(variance(np.exp(-effect / 3), np.exp(-2 * effect / 3)))
         counting = self.weight_squares / units / (depth * self.means.mean(axis=0))
-        weights = 1 / (TYPICAL_EFFECT**2 + counting) if self.weighted else np.ones(len(z))
+        weights = 1 / (TYPICAL_EFFECT**2 + counting) if self.settings.min_count == "auto" else np.ones(len(z))
         weights, power = weights / weights.mean(), 1.0
         grid = np.geomspace(1e-12, FDR, 60)
-        critical = -stdtrit(df, grid / 2)
+        critical = -stdtrit(df, grid / (2 if self.settings.alternative == "two-sided" else 1))
         for _ in range(20):  # Benjamini and Hochberg's threshold, at the share of genes that it calls
             threshold = FDR * changed * power / (1 - FDR * (1 - changed))
             cut = np.interp(np.log(threshold * weights + 1e-300), np.log(grid), critical)

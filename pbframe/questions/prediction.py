@@ -17,7 +17,8 @@ from pbframe.fitting.columns import MOST_ROWS, beside, frame_of, keyed, plain, s
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.io.tables.joins import read_lookup
 from pbframe.io.tables.opening import TableOptions
-from pbframe.methods.protocol import Estimates, Method
+from pbframe.methods.estimates import Estimates
+from pbframe.methods.protocol import Method
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.inference import critical_value
 from pbframe.numerics.layout import Combinations

@@ -173,8 +173,7 @@ def _design(fit: FitTables) -> list[ReportTable]:
 def _model_figures(stratum: StratumView, budget: Budget) -> list[Figure]:
     if stratum.untested:
         return []
-    residuals = stratum.residuals
-    if residuals.is_empty():
+    if stratum.whole.fit.is_per_cell or (residuals := stratum.residuals).is_empty():
         return [stratum.dispersion(budget)]
     by_sample = residual_charts.by_sample(residuals, stratum.samples["sample"])
     return [stratum.dispersion(budget), by_sample, residual_charts.against_normal(residuals)]

@@ -115,7 +115,5 @@ def _shown(
         rows = rows.select(*dict.fromkeys([*naming, *kind.columns]))
     table = ReportTable("", rows.head(most), "" if rows.height else "There is nothing to list here.")
     if rows.height > most:
-        table = replace(
-            table, note=f"The first {most:,} of {rows.height:,} rows. The results folder's {name} table has all."
-        )
+        table = replace(table, note=f"The first {most:,} of {rows.height:,} rows. The analyst has the whole table.")
     return table, figures

@@ -23,6 +23,10 @@ CURVE_POINTS, MOST_BACKGROUNDS = 40, 25
 def samples_frame(view: ContrastView, x: str | None = None) -> Figure:
     """A plot by sample that lacks only a gene's `count` in each `row` of `fit.samples`."""
     (samples, across), compared, whole = view.members, view.variables("compared"), view.stratum.whole
+    if x is None and len(compared) > 1:  # a difference between slopes is drawn along their variable
+        x = next(
+            (name for name in compared if name in whole.numeric_variables and name in whole.fit.samples.columns), None
+        )
     if x is not None or (compared and across.n_unique() < 2):
         samples = view.stratum.samples
         across = view.metadata(compared[0], samples) if x is None else whole.column(x).gather(samples["row"])
@@ -49,10 +53,15 @@ def by_sample(view: ContrastView, place: int, x: str | None = None) -> Figure:
             pl.col("size") * np.exp(offsets[rows] - offsets[view.stratum.samples["row"]].mean())
         )
     notes = [_outcome(view.rows.row(place, named=True)), *figure.notes]
+    if reference := whole.fit.pseudobulk.reference:
+        notes.append(f"Points are shares of all cells, and the fold change is relative to {reference}.")
     variable, *_, series = figure.template.options
-    if variable in whole.numeric_variables and (curves := _curves(view, place, variable, series)).height:
-        points = pl.concat([points, curves], how="diagonal_relaxed")
-        notes.append("Curves are the fitted means, averaged over the other variables.")
+    if variable in whole.numeric_variables:
+        try:
+            points = pl.concat([points, _curves(view, place, variable, series)], how="diagonal_relaxed")
+            notes.append("Curves are the fitted means, averaged over the other variables.")
+        except PbframeError as error:
+            notes.append(f"There is no fitted curve. {error}")
     return replace(figure, data=points, notes=notes, panel=whole.gene_names[place])
 
 
@@ -68,6 +77,7 @@ def _curves(view: ContrastView, place: int, x: str, series: str) -> pl.DataFrame
         fixed = [name for name in (*fit.stratum_keys, series) if name]
         profiles = pl.DataFrame({x: grid}).with_columns(pl.lit(part[name][0]).alias(name) for name in fixed)
         profiles = profiles.join(backgrounds, how="cross", maintain_order="left_right") if others else profiles
+        profiles = profiles if fit.spec.offset else profiles.with_columns(library_size=size)
         expected = fit.predict(profiles, [stratum.whole.genes["gene"][place]])["expected_count"].to_numpy()
         fitted = np.exp(np.log(expected).reshape(CURVE_POINTS, -1).mean(axis=1))
         name = as_labels(part[series])[0] if series else None

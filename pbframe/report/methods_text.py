@@ -1,5 +1,6 @@
 """A methods paragraph, from the spec and from what each stratum's method says of itself."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,13 @@ from pbframe.report.views import FitView
 from pbframe.version import __version__
 
 NAMED_SAMPLES = 12
+_ACROSS = "Effects were compared between the separate fits, with a variance from each replicate's part in their errors."
+FURTHER_METHODS = {
+    **dict.fromkeys(("average", "specific", "between"), _ACROSS),
+    "borrowed": "Strength was borrowed between the separate fits by an empirical Bayes mixture.",
+    "gene_sets": "Gene sets were tested by their weighted mean change, against its variation between replicates.",
+    "abundance": "Numbers of cells were fitted by negative binomial models, as genes were.",
+}
 NORMALISERS = {
     "robust": "library sizes scaled so that the commonest change was zero for each effect of the design",
     "tmm": "library sizes scaled by the trimmed mean of M-values (TMM)",
@@ -27,26 +35,27 @@ NORMALISERS = {
 def methods_text(fit: FitTables) -> str:
     spec, whole = fit.spec.to_dict(), FitView(fit)
     weighted = ", with genes weighted by their counts," if spec["min_count"] == "auto" else ""
-    sentences = (
-        _data(whole),
-        _dropped(fit),
-        _untested(whole),
+    family = f"{whole.stratum_noun} and comparison" if fit.stratum_keys else "comparison"
+    about_features = (
         _filter(spec["min_count"]),
-        _offset(spec),
+        _offset(fit, spec),
         _hidden(spec["hidden"]),
         _described(fit, free_name("model", fit.stratum_keys)) or "No model could be fitted.",
         _described(fit, free_name("test", fit.stratum_keys)),
         _hypothesis(spec.get("alternative", "two-sided"), spec.get("min_log2_fc", 0)),
-        f"P-values were adjusted by the Benjamini-Hochberg method{weighted} within each "
-        f"{f'{whole.stratum_noun} and ' if fit.stratum_keys else ''}comparison, "
-        f"and genes with an adjusted p-value below {FDR:g} were called discoveries.",
+        f"P-values were adjusted by the Benjamini-Hochberg method{weighted} within each {family}, and genes with an "
+        f"adjusted p-value below {FDR:g} were called discoveries.",
     )
-    return " ".join(sentence for sentence in sentences if sentence)
+    text = " ".join(filter(None, about_features))
+    if fit.feature != "gene":  # cell types stand where genes do
+        text = re.sub(r"\b(?:(G)|g)ene(?=s?\b)", lambda word: "Type" if word[1] else "type", text)
+    further = (FURTHER_METHODS.get(name, "") for name in fit.answers)
+    return " ".join(filter(None, dict.fromkeys([_data(whole), _dropped(fit), _untested(whole), text, *further])))
 
 
 def _data(whole: FitView) -> str:
     samples = whole.fit.check.samples
-    cells = f" Counts were summed from {int(samples['n_cells'].sum()):,} cells." if "n_cells" in samples.columns else ""
+    cells = f" The counts are those of {int(samples['n_cells'].sum()):,} cells." if "n_cells" in samples.columns else ""
     return (
         f"The analysis used pbframe {__version__}, with the {whole.unit_noun} as the unit of replication. "
         f"{what_was_compared(whole)} {who_was_studied(whole)}{cells * (whole.fit.feature == 'gene')}"
@@ -93,10 +102,14 @@ def _filter(min_count: str | float) -> str:
     )
 
 
-def _offset(spec: Mapping[str, Any]) -> str:
+def _offset(fit: FitTables, spec: Mapping[str, Any]) -> str:
     if "offset" in spec:
         columns = in_a_sentence(map(noun, Expression.parse(spec["offset"]).columns))
         return f"The offsets were supplied from {columns or 'a constant'}, with no further normalisation."
+    if fit.feature != "gene":
+        return f"The offsets were the logs of each sample's number of {fit.pseudobulk.reference or 'cells'}."
+    if fit.is_per_cell:
+        return "The offsets were the logs of the cells' library sizes."
     return f"The offsets were the logs of {NORMALISERS[spec['normalize']]}."
 
 

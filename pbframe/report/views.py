@@ -236,6 +236,10 @@ class ContrastView:
         return self._rows_of("check.groups")
 
     @property
+    def is_marker(self) -> bool:
+        return self.label in self.stratum.whole.fit.check.markers
+
+    @property
     def is_within_units(self) -> bool:
         return (self._rows_of("check.contrasts")["compares"].item() or "").startswith("within")
 

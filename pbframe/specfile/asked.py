@@ -20,16 +20,16 @@ from pbframe.questions.power import Scenarios
 from pbframe.questions.variance_shares import variance_model
 from pbframe.report.arguments import known, stratum_name
 from pbframe.specfile.document import SpecFile, call_with
-from pbframe.specfile.schema import QUESTIONS
+from pbframe.specfile.schema import QUESTIONS, AbundanceSpec
 
 Question = Callable[[Fit[Any]], pl.DataFrame]
 
 
 def questions(spec: SpecFile, bulk: Pseudobulk) -> dict[str, Question]:
     """By the name of the table that each gives. Whatever can be refused before the fit is refused now."""
-    if not hasattr(spec.tables, "pseudobulk"):
+    if isinstance(spec.tables, AbundanceSpec):
         return {}
-    asked = {name: table for name in QUESTIONS if (table := getattr(spec.tables, name)) is not None}
+    asked = {name: table for name in QUESTIONS if (table := getattr(spec.tables, name, None)) is not None}
     found: dict[str, Question] = dict(_across(asked["across"], bulk)) if "across" in asked else {}
     if table := asked.get("abundance"):
         design, numbers = _abundance_design(spec.design, table), bulk.abundance(table.reference)

@@ -10,13 +10,14 @@ from pydantic import ValidationError
 
 from pbframe.api.spec import DesignSpec
 from pbframe.data.cells import Cells, scan_cells
+from pbframe.data.per_cell import PerCell
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.read import read_abundance, read_pseudobulk
 from pbframe.design.language.spec_toml import LONGEST_SPEC, read_document
 from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing, is_path, reading
 from pbframe.specfile.faults import faulty_spec
-from pbframe.specfile.schema import AbundanceSpec, CellSpec, SampleSpec, parameters
+from pbframe.specfile.schema import AbundanceSpec, CellSpec, PerCellSpec, SampleSpec, parameters
 from pbframe.specfile.sql import expression
 
 Data = TypeVar("Data", Cells, Pseudobulk)
@@ -26,7 +27,7 @@ Data = TypeVar("Data", Cells, Pseudobulk)
 class SpecFile:
     """A spec file that has been read and validated."""
 
-    tables: Any  # a CellSpec, a SampleSpec or an AbundanceSpec
+    tables: Any  # one of the documents of `schema`
 
     @classmethod
     def read(cls, path: PathLike) -> "SpecFile":
@@ -41,10 +42,9 @@ class SpecFile:
     @classmethod
     def parse(cls, text: str, folder: Path, origin: str = "The spec") -> "SpecFile":
         document = read_document(text, origin)
-        model = CellSpec if "cells" in document else SampleSpec
-        model = (
-            AbundanceSpec if "abundance" in document and document.keys().isdisjoint(("cells", "pseudobulk")) else model
-        )
+        model = PerCellSpec if "per_cell" in document else CellSpec if "cells" in document else SampleSpec
+        if "abundance" in document and document.keys().isdisjoint(("cells", "pseudobulk")):
+            model = AbundanceSpec
         try:
             return cls(model.model_validate(document, context=folder))
         except ValidationError as error:
@@ -53,6 +53,13 @@ class SpecFile:
     @property
     def design(self) -> DesignSpec:
         return DesignSpec(**self.tables.design.model_dump(exclude_unset=True))
+
+    def data(self) -> Pseudobulk | PerCell:
+        if not hasattr(self.tables, "per_cell"):
+            return self.pseudobulk()
+        cells, table = _with_verbs(call_with(scan_cells, self.tables.cells), self.tables.cells), self.tables.per_cell
+        unsummed = call_with(cells.per_cell, table)
+        return unsummed.filter_genes(*map(expression, table.filter_genes)) if table.filter_genes else unsummed
 
     def pseudobulk(self) -> Pseudobulk:
         if not hasattr(self.tables, "pseudobulk"):
@@ -88,3 +95,7 @@ def _with_verbs(data: Data, table: Any) -> Data:
     for columns in table.with_columns or ():
         data = data.with_columns(expression(text).alias(name) for name, text in columns.items())
     return data.filter(*map(expression, table.filter)) if table.filter else data
+
+
+def sums_of(data: Pseudobulk | PerCell) -> Pseudobulk:
+    return data.summed if isinstance(data, PerCell) else data

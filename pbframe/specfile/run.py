@@ -13,7 +13,6 @@ from pbframe.api.fit import Fit
 from pbframe.api.loading import load
 from pbframe.api.spec import DesignSpec
 from pbframe.api.writing import FitFiles, attempt_each, file_names
-from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.design.names import is_donor_like
 from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing
@@ -21,7 +20,7 @@ from pbframe.io.output.drafts import drafted
 from pbframe.io.output.folder import OutputFolder, Writer
 from pbframe.specfile.asked import questions
 from pbframe.specfile.cluster import dask_executor
-from pbframe.specfile.document import SpecFile
+from pbframe.specfile.document import SpecFile, sums_of
 from pbframe.specfile.fingerprints import fingerprint
 
 REPORT, RESOLVED = "report.html", "spec.resolved.toml"
@@ -30,16 +29,16 @@ REPORT, RESOLVED = "report.html", "spec.resolved.toml"
 def run(path: PathLike, *, executor: Executor | None = None) -> Fit:
     """Fit what a spec file describes. Any further tables that it asks for are in `answers`. Nothing is written."""
     spec = SpecFile.read(path)
-    bulk = spec.pseudobulk()
-    asked, fit = questions(spec, bulk), spec.design.fit(bulk, executor=executor)
+    data = spec.data()
+    asked, fit = questions(spec, sums_of(data)), spec.design.fit(data, executor=executor)
     return fit.including(**{name: question(fit) for name, question in asked.items()})
 
 
 def check(path: PathLike) -> Check:
     spec = SpecFile.read(path)
-    bulk = spec.pseudobulk()
-    questions(spec, bulk)
-    return spec.design.check(bulk)
+    data = spec.data()
+    questions(spec, sums_of(data))
+    return spec.design.check(data)
 
 
 def run_to_folder(
@@ -53,13 +52,13 @@ def run_to_folder(
     spec = SpecFile.read(path)
     output = OutputFolder.ready_for(folder, [*file_names(format), REPORT, RESOLVED])
     with nullcontext() if scheduler is None else dask_executor(scheduler) as executor:
-        bulk = spec.pseudobulk()
+        bulk = sums_of(data := spec.data())
         asked = questions(spec, bulk)
-        OutputFolder.ready_for(folder, file_names(format, asked))
+        OutputFolder.ready_for(folder, file_names(format, asked, data is not bulk))
         facts = {"spec": fingerprint(existing(path)), "inputs": [fingerprint(source) for source in bulk.sources]}
-        fit = spec.design.fit(bulk, executor=executor)
+        fit = spec.design.fit(data, executor=executor)
     answers, faults = attempt_each({name: partial(question, fit) for name, question in asked.items()})
-    fit, design = fit.including(**answers), _with_unit(fit, bulk)
+    fit, design = fit.including(**answers), _with_unit(fit)
     texts = {REPORT: partial(_report_text, fit), RESOLVED: partial(spec.resolved, bulk, design, output.path)}
     files = FitFiles.of(fit, format, {name: partial(_text_writer, text) for name, text in texts.items()})
     with while_writing():
@@ -92,7 +91,7 @@ def report_again(folder: Path, path: Path | None) -> Path:
 
 def export_counts(source: Path, path: Path) -> None:
     """`source` is a spec file, or the folder of a stored fit."""
-    (load(source)._bulk if existing(source).is_dir() else SpecFile.read(source).pseudobulk()).write(path)
+    (load(source).pseudobulk if existing(source).is_dir() else sums_of(SpecFile.read(source).data())).write(path)
 
 
 def _report_text(fit: Fit) -> str:
@@ -105,9 +104,9 @@ def _text_writer(text: Callable[[], str]) -> Writer:
     return partial(Path.write_text, data=text(), encoding="utf-8")
 
 
-def _with_unit(fit: Fit, bulk: Pseudobulk) -> DesignSpec:
+def _with_unit(fit: Fit) -> DesignSpec:
     """Naming the unit would turn a second numbered donor-like term from a factor into a slope, so then it is left."""
-    unit, types = fit.check.unit, bulk.samples.schema
+    unit, types = fit.check.unit, fit.check.samples.schema
     if any(name != unit and is_donor_like(name) and types[name].is_integer() for name in fit.spec.model.variables):
         return fit.spec
     return replace(fit.spec, unit=unit)

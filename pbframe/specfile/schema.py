@@ -157,6 +157,7 @@ _VERBS = {
 ScannedCells = _table("ScannedCells", scan_cells, **_VERBS)
 _SUM_VERBS = {**_VERBS, "filter_genes": _VERBS["filter"], "regroup": (_table("Regroup", Pseudobulk.regroup), None)}
 SummedCells = _table("SummedCells", Cells.pseudobulk, **_SUM_VERBS)
+UnsummedCells = _table("UnsummedCells", Cells.per_cell, filter_genes=_VERBS["filter"])
 ReadSums = _table("ReadSums", read_pseudobulk, **_SUM_VERBS)
 ReadAbundance = _table("ReadAbundance", read_abundance, **_VERBS)
 DesignTable = _table("Design", DesignSpec)
@@ -197,6 +198,12 @@ def _document(name: str, questions: Mapping[str, Any], **tables: type[TomlTable]
 
 
 CellSpec = _document("CellSpec", QUESTIONS, cells=ScannedCells, pseudobulk=SummedCells)
+PerCellSpec = _document(
+    "PerCellSpec",
+    {name: QUESTIONS[name] for name in ("across", "gene_sets")},
+    cells=ScannedCells,
+    per_cell=UnsummedCells,
+)
 SampleSpec = _document("SampleSpec", QUESTIONS, pseudobulk=ReadSums)
 AbundanceSpec = _document("AbundanceSpec", {}, abundance=ReadAbundance)
 
@@ -212,7 +219,7 @@ class _WithoutNull(GenerateJsonSchema):
 
 
 def json_schema() -> str:
-    either: Any = CellSpec | SampleSpec | AbundanceSpec
+    either: Any = CellSpec | SampleSpec | PerCellSpec | AbundanceSpec
     schema = TypeAdapter(either).json_schema(schema_generator=_WithoutNull)
     return json.dumps({"$schema": _WithoutNull.schema_dialect, "title": "pbframe spec file", **schema}, indent=2)
 

@@ -114,3 +114,14 @@ def test_methods_follow_the_spec(paired, options, said, unsaid):
     text = methods_text(replace(paired.spec, **options).fit(paired._bulk))
     assert [phrase for phrase in said if phrase not in text] == []
     assert unsaid not in text
+
+
+def test_the_findings_state_the_question(whole_study, stratified, page):
+    bulk, spec = whole_study.pseudobulk, whole_study.spec
+    assert "Only a decrease of more than 2-fold" in prose(page(whole_study.retest(alternative="less", min_log2_fc=1)))
+    text = prose(page(spec.fit(bulk.abundance(reference="B cells"))))
+    assert "relative to B cells" in text and "number of B cells" in text and not re.search("[Gg]enes? w", text)
+    markers = pb.DesignSpec("~ donor + cell_type", contrast=pb.markers("cell_type"))
+    assert "against the closest one" in prose(page(markers.fit(bulk.regroup(["donor", "cell_type"]))))
+    text = prose(page(stratified.retest(pb.coef("age"))))
+    assert "rests on 4 to 12 samples. A trend's fold change is for one unit of age" in text

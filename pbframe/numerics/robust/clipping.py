@@ -144,11 +144,11 @@ def clipped_chi_square(regression: ClippedRegression, scale: Floats) -> Floats:
     # estimates that at the mean weight, and the contrast needs it at the weights that it leans on. The bounds keep this
     # linear correction from running away.
     variance = np.clip(1 + (scale - 1) * regression.relative_weight, scale / 2, 4 * scale)
-    chi_square = regression.explained_squares / variance
+    chi_square = np.maximum(regression.explained_squares, 0) / variance
     # Wilson and Hilferty's cube root makes a z of skewness γ nearly normal: z' = (6/γ)(∛(1 + γz/2) - 1). That equals
     # 3z / (1 + r + r²) with r the cube root, which also holds at γ = 0. Their constant γ/6 is left out, so that zero
     # stays zero. The floor limits the gain on the short tail.
-    root = np.cbrt(1 + np.maximum(regression.skewness * np.sqrt(np.maximum(chi_square, 0)) / 2, -0.2))
+    root = np.cbrt(1 + np.maximum(regression.skewness * np.sqrt(chi_square) / 2, -0.2))
     return chi_square * np.square(3 / (1 + root + root * root))
 
 

@@ -11,7 +11,7 @@ for (const names of [geneNames, geneNames.map((name) => name.replace(/ \([^()]*\
 }
 
 const withRoomFor = (comparison) =>
-  `To keep this file small, it holds only the ${whole(comparison.held)} strongest ${words.feature}s of this comparison. The results folder has all.`;
+  `To keep this file small, it holds only the ${whole(comparison.held)} strongest ${words.feature}s of this comparison. The analyst has the whole table.`;
 
 async function rankedResults(comparison) {
   const { places, of } = await resultsOf(comparison);

@@ -41,7 +41,7 @@ def by_sample(samples: pl.DataFrame, x: pl.Series, continuous: bool, scale: str,
 
 
 def _by_sample_chart(x: str, continuous: bool, paired: bool, angle: int | None, scale: str, series: str) -> Chart:
-    base = alt.Chart().encode(y=alt.Y("y:Q", title=scale, scale=alt.Scale(zero=scale == SHARE, padding=6)))
+    base = alt.Chart().encode(y=alt.Y("y:Q", title=scale, scale=alt.Scale(zero=scale == SHARE)))
     if continuous:
         base = base.encode(x=alt.X("x:Q", title=x, scale=alt.Scale(zero=False, nice=False, padding=10)))
     else:
@@ -60,7 +60,11 @@ def _by_sample_chart(x: str, continuous: bool, paired: bool, angle: int | None, 
             alt.Tooltip("y:Q", title=scale, format=".2f"),
         ],
     )
-    layers = [observed.mark_line(color=GREY, strokeWidth=1).encode(detail="unit:N")] if paired else []
+    layers = (
+        [observed.mark_line(color=GREY, strokeWidth=1).encode(detail=["unit:N", *["series:N"] * bool(series)])]
+        if paired
+        else []
+    )
     if continuous:
         curves = base.transform_filter("isValid(datum.fitted)").transform_calculate(count="datum.fitted")
         curves = curves.transform_calculate(y=SCALES[scale]).mark_line(strokeWidth=2)

@@ -1,0 +1,1 @@
+"""The NB mixed model of single cells."""
