@@ -79,7 +79,13 @@ def _fit_genes(
             _assemble(design, out.scores[gene], out.information[gene], unit_sums, system)
             moved = 0.0
             if step < PASSES_FOR_VARIANCES:
-                change = _dispersion_step(alpha, slope, curvature, at_least[:largest])
+                # Laplace's determinant allows for the freedom that the units' effects take from the residuals.
+                freedom = 0.0
+                for unit in range(units):
+                    freedom += 1 - 1 / (1 + variance * unit_sums[unit, columns])
+                change = _dispersion_step(
+                    alpha, slope - alpha * freedom * (1 - share) / 2, curvature, at_least[:largest]
+                )
                 moved, alpha = abs(change) * (1 - share), alpha * np.exp(change)
                 if has_random_units:
                     earlier, variance = variance, _unit_variance(variance, effects, unit_sums)
