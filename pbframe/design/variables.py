@@ -104,7 +104,8 @@ def as_array(column: pl.Series) -> np.ndarray:
 
 def missing_values(values: np.ndarray) -> np.ndarray:
     if values.dtype == object:
-        return np.array([is_missing(value) for value in values], dtype=bool)
+        missing = set(filter(is_missing, set(values)))
+        return np.array([value in missing for value in values], dtype=bool)
     return ~np.isfinite(values)
 
 

@@ -8,7 +8,6 @@ from pbframe.numerics.arrays import Floats, Ints, orthonormal
 from pbframe.numerics.layout import Design, level_sums
 
 NO_RESIDUAL = 1e-6  # a unit whose leverage is this close to one has no residual
-_ROWS_AT_ONCE = 256
 
 
 class UnitReplication(NamedTuple):
@@ -31,14 +30,14 @@ class UnitReplication(NamedTuple):
         count, informing = units.max() + 1, np.flatnonzero(by_sample > 1e-4 / len(units))
         information = np.bincount(units, by_sample, count).astype(float)
         part, own_units, directions = design.of(informing), units[informing], directions[informing]
-        one_over_size = np.append(1 / design.sizes, 0)[part.codes]
+        present, codes = np.unique(part.codes, return_inverse=True)
+        root_share, places = np.sqrt(np.append(1 / design.sizes, 0)[part.codes]), own_units * len(present) + codes
         # The covariance of the units' scores: the hat matrix takes this from diag(information).
         fitted_away = np.zeros((count, count))
-        for start in range(0, len(informing), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            hat = part.dense @ part.dense[rows].T + (part.codes[:, None] == part.codes[rows]) * one_over_size[rows]
-            by_unit = level_sums(own_units, count, hat * (directions @ directions[rows].T))
-            fitted_away += level_sums(own_units[rows], count, by_unit.T) / directions.shape[1]
+        for direction in directions.T:
+            on_levels = np.bincount(places, direction * root_share, count * len(present)).reshape(count, -1)
+            on_columns = np.hstack([on_levels, level_sums(own_units, count, part.dense * direction[:, None])])
+            fitted_away += on_columns @ on_columns.T / directions.shape[1]
         information_kept = np.bincount(own_units, by_sample[informing], count)
         covariance = np.diag(information_kept) - fitted_away
         leverage = np.minimum(np.diag(fitted_away) / (information_kept + 1e-300), 1)
