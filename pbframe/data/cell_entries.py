@@ -14,7 +14,7 @@ from pbframe.io.changes import unchanged
 from pbframe.io.files import reading
 from pbframe.tasks import ordered_map
 
-MOST_ENTRIES = 2**26  # in memory at once, at 8 bytes each
+MOST_ENTRIES = 2**25  # in memory at once, at 8 bytes each
 ENTRIES_IN_A_BLOCK, CELL_GENES_IN_A_BLOCK = 2**21, 2**23
 FEWEST_BLOCKS = 4
 

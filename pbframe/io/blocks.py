@@ -38,7 +38,7 @@ class Window:
 
     def sums(self) -> np.ndarray:
         tallies, sums, sums_used, _ = self._totals
-        tallies = tallies.astype(np.uint16, copy=False)
+        tallies = tallies if tallies.dtype == np.uint16 else _halves(tallies)[0]
         return sums + tallies if sums_used[0] else tallies
 
     def detected(self) -> np.ndarray | None:
@@ -46,7 +46,7 @@ class Window:
         tallies, _, sums_used, detected = self._totals
         if not detected.size:
             return None
-        return detected + (tallies >> 16) if sums_used[0] else tallies >> 16
+        return detected + _halves(tallies)[1] if sums_used[0] else _halves(tallies)[1]
 
     def slots(self, codes: np.ndarray) -> np.ndarray:
         """The row of the window for each cell, from its profile's number."""
@@ -70,6 +70,12 @@ class Window:
             raise ValueError(INDEX_FAULT)
         if status != self._kernels.DONE:
             raise NotACount(float(values.flat[status]))
+
+
+def _halves(tallies: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The low and the high 16 bits, with no copy."""
+    halves, low = tallies.view(np.uint16), int(not np.little_endian)
+    return halves[:, low::2], halves[:, 1 - low :: 2]
 
 
 def _fixed(array: np.ndarray, dtype: type) -> np.ndarray:
