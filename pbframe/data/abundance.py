@@ -13,6 +13,7 @@ from pbframe.errors import PbframeError, counted, listing, unknown
 from pbframe.io.audit import AuditTrail
 from pbframe.io.counts import are_counts
 from pbframe.io.keys import carry, group, key_columns, labels
+from pbframe.io.near_twins import refuse_near_twins
 
 FILTERED = "filter on samples"  # the reason given for a dropped profile
 _COUNT_NAMES = ("count", "counts", "n", "len", "cells", "freq", "number", "cell_count", "cell_counts", "num_cells")
@@ -43,6 +44,7 @@ def cell_numbers(
                 "put it in the formula."
             )
     names = pl.Series("gene", labels(types), pl.String)
+    refuse_near_twins(" / ".join(by), set(names))
     if len(names) < 2:
         raise PbframeError(f"Proportions need at least two levels of {listing(by)}, and there are {len(names)}.")
     if reference is not None and str(reference) not in names:

@@ -21,6 +21,8 @@ def cell_study(settings: Settings, cells: SampleTable, samples: SampleTable) -> 
             f"The cell-level model has one test, and takes no {listing(given)}. Remove that, or fit the sums."
         )
     formula = settings.model
+    for name in formula.mentioned:
+        cells.column(name)  # a misspelt name is the first thing to mend
     unit = settings.unit or choose_unit(samples, formula, repeating_donor_columns(samples))
     if unit not in formula.variables and not any(
         term.groups == (unit,) and () in term.terms for term in formula.random_terms

@@ -1,10 +1,8 @@
 """Take a model's variables from the sample table, refusing what would be misread."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import polars as pl
@@ -13,10 +11,10 @@ from pbframe.design.language.formula import Formula, quoted
 from pbframe.design.names import TRAIT_WORDS, words
 from pbframe.errors import PbframeError, counted, listing, unknown
 from pbframe.io.missing import MISSING, is_missing
+from pbframe.io.near_twins import refuse_near_twins
 from pbframe.io.tables.numbers import looks_numeric
 
 FEW_VALUES = range(3, 13)
-_GENOTYPE = re.compile(r"(?i)(?:([a-z])[/|]?\1)+")  # AA, Aa, aa, A/a or AaBb, where case tells the alleles apart
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class SampleTable:
             missing, f"{column.name} is missing or not finite", f"Fill it in, or filter those {self.row_noun}s out."
         )
         if values.dtype == object:
-            _refuse_near_twins(column.name, set(values))
+            refuse_near_twins(column.name, set(values))
         return values
 
     def levels(self, name: str) -> list[Any]:
@@ -107,17 +105,6 @@ def missing_values(values: np.ndarray) -> np.ndarray:
         missing = set(filter(is_missing, set(values)))
         return np.array([value in missing for value in values], dtype=bool)
     return ~np.isfinite(values)
-
-
-def _refuse_near_twins(name: str, levels: set[str]) -> None:
-    seen: dict[str, str] = {}
-    for level in sorted(levels):
-        twin = seen.setdefault(normalize("NFKC", level).strip().rstrip(".,;").casefold(), level)
-        if twin != level and not all(map(_GENOTYPE.fullmatch, (twin, level))):
-            raise PbframeError(
-                f"{name} has the levels {twin!r} and {level!r}, which differ only in case, spaces or a final stop. "
-                "Spell them alike if they are one level, or rename one."
-            )
 
 
 def check_bare_columns(

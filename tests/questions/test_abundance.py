@@ -119,3 +119,10 @@ def test_paired_donors(shared, formula):
     fit = pb.DesignSpec(formula, contrast=pb.versus("condition", "stim", "ctrl")).fit(real(shared, "kang_ifn"))
     assert fit.check.contrasts["compares"].item() == "within donor"
     assert set(fit.results["status"]) == {"ok"}
+
+
+def test_labels_that_are_no_types_are_refused():
+    with pytest.raises(pb.PbframeError, match="differ only in case"):
+        pb.read_abundance(TABLE.with_columns(pl.col("cell_type").replace("B", "a")), sample="donor", by="cell_type")
+    with pytest.raises(pb.PbframeError, match="condition is the same for all cells of a sample"):
+        pb.read_abundance(TABLE, sample="donor", by=["cell_type", "condition"])

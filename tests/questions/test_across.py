@@ -139,3 +139,21 @@ def test_questions_that_have_no_answer(fit):
     ]:
         with pytest.raises(pb.PbframeError, match=message):
             ask()
+
+
+def test_a_gene_that_is_switched_off_everywhere_is_shared_and_not_specific():
+    effects, baseline = np.zeros((2, 4, 600))
+    effects[:, 0], baseline[:, 0] = -30, 2
+    fit = SPEC.fit(typed_bulk(effects, baseline=baseline))
+    own = fit.results.filter(gene="g00000")
+    assert set(own["status"]) == {"zero_group"} and called(own).all()
+    assert called(fit.across.average)[0] and not called(fit.across.specific.filter(gene="g00000")).any()
+    borrowed = fit.across.borrowed.filter(gene="g00000")
+    assert called(borrowed, "s_value").all() and (borrowed["log2_fc"] <= own["conf_high"]).all()
+
+
+def test_power_follows_the_threshold_and_the_side(fit):
+    plain, large, one_sided = (
+        one.power(6, 1)["power"][0] for one in (fit, fit.retest(min_log2_fc=1), fit.retest(alternative="less"))
+    )
+    assert large < 0.01 < plain < one_sided

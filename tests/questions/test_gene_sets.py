@@ -87,3 +87,11 @@ def test_kang_responds_to_interferon(shared):
     fit = pb.DesignSpec("~ donor + condition", contrast=pb.versus("condition", "stim", "ctrl")).fit(bulk)
     top = fit.gene_sets(shared / "gene_sets/hallmark_v7.1.gmt").sort("p_value")["gene_set"][:2]
     assert sorted(top) == [f"HALLMARK_INTERFERON_{kind}_RESPONSE" for kind in ("ALPHA", "GAMMA")]
+
+
+def test_a_sets_fold_change_is_the_mean_of_its_genes(fit):
+    changes = fit.results["log2_fc"]
+    assert fit.gene_sets(SETS)["log2_fc"][0] == pytest.approx(changes[:40].mean())
+    assert fit.gene_sets(SETS, null="other_genes")["log2_fc"][0] == pytest.approx(
+        changes[:40].mean() - changes[40:].mean()
+    )
