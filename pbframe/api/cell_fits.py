@@ -4,24 +4,34 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NoReturn
 
 import numpy as np
 import polars as pl
 
 from pbframe.api.cached import cached_table
-from pbframe.api.check import design_notices, study_of
+from pbframe.api.check import Check, design_notices, sample_table_of, study_of
 from pbframe.api.fit import Fit, Spec
-from pbframe.api.writing import CELL_TABLES
-from pbframe.data.per_cell import PerCell
+from pbframe.api.fit_tables import without_symbols
+from pbframe.api.writing import CELL_TABLES, CHECK_TABLES
+from pbframe.data.per_cell import BIN_DEPTHS, PerCell
 from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.design.balance import Notice
+from pbframe.design.language.formula import parse_formula
+from pbframe.design.model_matrix.matrix import ModelMatrix
+from pbframe.design.strata import Stratum
+from pbframe.design.study import Study, split_strata
+from pbframe.design.units import Units
 from pbframe.diagnostics.findings import unconverged
 from pbframe.errors import PbframeError
 from pbframe.fitting.across_strata import test_strata
 from pbframe.fitting.cell_strata import fit_cell_strata, unmodelled
 from pbframe.fitting.columns import notice_table
+from pbframe.fitting.preparation import Depths
 from pbframe.fitting.stratum_fit import StratumFit
+
+Tables = Mapping[str, pl.DataFrame]
 
 
 def fit_of(spec: Spec, data: Pseudobulk | PerCell, executor: Executor | None) -> Fit[Spec]:
@@ -66,16 +76,23 @@ class CellFit(_OfCells[Spec]):
 
     @cached_property
     def _for_plots(self) -> "BinnedFit[Spec]":
-        variables, compared = self.spec.model.mentioned, self._study.hypotheses[0].variables
-        numbers = [
-            name
-            for name in variables
-            if name in self._bulk.varying and self._study.table.frame[name].dtype.is_numeric()
-        ]
-        bulk = self._cells.binned(variables, min(numbers, key=lambda name: name not in compared, default=None))
-        tables = {name: getattr(self, name) for name in CELL_TABLES}
-        binned = BinnedFit.of_stored(self.spec, bulk, self.results, self._answers, self.check.unit)
-        return replace(binned, _tables=tables, _model=self)
+        variables, compared, cells = (
+            self.spec.model.mentioned,
+            self._study.hypotheses[0].variables,
+            self._study.table.frame,
+        )
+        numbers = [name for name in variables if name in self._bulk.varying and cells[name].dtype.is_numeric()]
+        depths = np.empty((2, cells.height))
+        for fit in self._strata:
+            depths[:, fit.stratum.rows] = fit.depths.library_size, fit.depths.offset
+        along = min(numbers, key=lambda name: name not in compared, default=None)
+        bulk, rows = self._cells.binned(variables, along, pl.DataFrame(dict(zip(BIN_DEPTHS, depths, strict=True))))
+        tables = {name: attrgetter(name)(self) for name in CELL_TABLES}
+        members = tables["check.members"]
+        tables["check.members"] = members.with_columns(row=rows.gather(members["row"])).unique(maintain_order=True)
+        return replace(
+            BinnedFit.over(bulk, self.spec, self.check.unit, self.results, self._answers, tables), _model=self
+        )
 
     @cached_table
     def notices(self) -> pl.DataFrame:
@@ -103,20 +120,46 @@ class BinnedFit(_OfCells[Spec]):
     _tables: Mapping[str, pl.DataFrame] = field(default_factory=dict)  # `CELL_TABLES`
     _model: CellFit[Spec] | None = None  # none in a fit that was loaded
 
+    @classmethod
+    def over(
+        cls, bulk: Pseudobulk, spec: Spec, unit: str, results: pl.DataFrame, answers: Tables, tables: Tables
+    ) -> "BinnedFit[Spec]":
+        """The design was that of the cells, so the bins get none: their study only knows the strata and the units."""
+        table = sample_table_of(bulk)
+        matrix, units = ModelMatrix(parse_formula("~ 1"), table, ()), Units.of(table, unit)
+        strata = [Stratum(matrix, key, rows, units, np.empty((matrix.size, 0))) for key, rows in split_strata(table)]
+        study = Study(spec, matrix, units, None, strata, [])
+        return cls(spec, study, bulk, None, without_symbols(results, bulk), answers, _tables=tables)
+
+    @cached_property
+    def check(self) -> Check:
+        check = Check(self._study, self._bulk)
+        vars(check).update(
+            {name: self._tables[f"check.{name}"].clone() for name in CHECK_TABLES}, markers=self._markers
+        )
+        return check
+
+    @property
+    def _markers(self) -> frozenset[str]:
+        return self._model.check.markers if self._model else frozenset()
+
     @cached_property
     def _strata(self) -> list[StratumFit]:
-        sums = self._bulk.sums()
-        own = [sums.keep_profiles(np.isin(np.arange(len(sums.counts)), one.rows)) for one in self._study.strata]
+        sums, (size, offset) = self._bulk.sums(), self._bulk.samples[list(BIN_DEPTHS)].to_numpy().T
+        own = [sums.keep_profiles(np.isin(np.arange(len(size)), one.rows)) for one in self._study.strata]
         return [
-            unmodelled(self.spec, stratum, part, part.counts.sum(axis=1).astype(float))
-            for stratum, part in zip(self._study.strata, own, strict=True)
+            unmodelled(self.spec, one, part, Depths.given(offset[one.rows], size[one.rows]))
+            for one, part in zip(self._study.strata, own, strict=True)
         ]
+
+    def expression(self, adjust: Any = False) -> pl.LazyFrame:
+        return _for_sums("adjust")() if adjust else super().expression()
 
     methods = property(lambda self: self._tables["methods"].clone())
     genes = property(lambda self: self._tables["genes"].clone())
     notices = property(lambda self: self._tables["notices"].clone())
     coefficients, _has_coefficients = property(_needs_cells("coefficients")), False
-    retest, gene_sets = map(_needs_cells, ("retest", "gene_sets"))
+    test, retest, gene_sets, annotate = map(_needs_cells, ("test", "retest", "gene_sets", "annotate"))
 
     @property
     def across(self) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,6 +17,7 @@ from pbframe.api import fit_tables
 from pbframe.api.across_tables import Across
 from pbframe.api.cached import cached_table
 from pbframe.api.check import Check, design_notices, study_of
+from pbframe.api.fit_tables import without_symbols
 from pbframe.api.handing_over import annotate, fit_as_anndata
 from pbframe.api.writing import FitFiles, file_names
 from pbframe.data.display import Page
@@ -69,16 +70,9 @@ class Fit(Generic[Spec]):
 
     @classmethod
     def of_stored(
-        cls,
-        spec: Spec,
-        bulk: Pseudobulk,
-        results: pl.DataFrame,
-        answers: Mapping[str, pl.DataFrame],
-        unit: str | None = None,
-    ) -> Self:
-        symbols = results.columns[len(bulk.stratum_keys) + 2 : results.get_column_index("mean_log2_cpm")]
-        study = study_of(replace(spec, unit=unit or spec.unit), bulk)
-        return cls(spec, study, bulk, None, results.drop(symbols).rename({bulk.feature: "gene"}), answers)
+        cls, spec: Spec, bulk: Pseudobulk, results: pl.DataFrame, answers: Mapping[str, pl.DataFrame]
+    ) -> "Fit[Spec]":
+        return cls(spec, study_of(spec, bulk), bulk, None, without_symbols(results, bulk), answers)
 
     @cached_property
     def _strata(self) -> list[StratumFit]:
@@ -356,7 +350,13 @@ class Fit(Generic[Spec]):
         return destination.publish(files.writers, files.facts)
 
     def _page(self) -> Page:
-        return fit_tables.page(self.spec, self.summary, self.results, self.notices, self.stratum_keys)
+        return fit_tables.page(
+            f"{self.spec.formula} ({'cell-level' if self.is_per_cell else self.spec.test})",
+            self.summary,
+            self.results,
+            self.notices,
+            self.stratum_keys,
+        )
 
     def __repr__(self) -> str:
         return self._page().text()

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from pbframe.data.display import Page
+from pbframe.data.pseudobulk import Pseudobulk
 from pbframe.data.sums import Sums
 from pbframe.design.hypotheses import Hypothesis
-from pbframe.design.settings import FDR, Settings
+from pbframe.design.settings import FDR
 from pbframe.design.study import Study
 from pbframe.design.verdicts import judge_all
 from pbframe.diagnostics.diagnosis import Diagnosis
@@ -118,16 +119,22 @@ def counts(study: Study, sums: Sums, places: np.ndarray) -> pl.DataFrame:
 
 
 def page(
-    settings: Settings, summary: pl.DataFrame, results: pl.DataFrame, notices: pl.DataFrame, stratum_keys: Sequence[str]
+    model: str, summary: pl.DataFrame, results: pl.DataFrame, notices: pl.DataFrame, stratum_keys: Sequence[str]
 ) -> Page:
     keys = [key for key in (*stratum_keys, "contrast") if summary[key].n_unique() > 1]
     names = results.columns[len(stratum_keys) + 1 : results.get_column_index("mean_log2_cpm")]  # and any symbol
     top = results.filter(pl.col("p_adj") < FDR).bottom_k(TOP_GENES, by="p_value").sort("p_value", names[0])
     shown = top[[*keys, *names, "log2_fc", "conf_low", "conf_high", "p_value", "p_adj", "status"]]
     return Page(
-        f"Fit of {settings.formula} ({settings.test})",
+        f"Fit of {model}",
         f"Discoveries at a {FDR:.0%} false discovery rate: {summary['n_discoveries'].sum():,}, "
         f"in {counted(int((summary['status'] == 'ok').sum()), 'tested contrast')}.",
         [summary, shown],
         notices["message"].to_list(),
     )
+
+
+def without_symbols(results: pl.DataFrame, bulk: Pseudobulk) -> pl.DataFrame:
+    """Public results as a fit holds them."""
+    symbols = results.columns[len(bulk.stratum_keys) + 2 : results.get_column_index("mean_log2_cpm")]
+    return results.drop(symbols).rename({bulk.feature: "gene"})

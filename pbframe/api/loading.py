@@ -1,7 +1,5 @@
 """Open a fit that was written to a folder."""
 
-from dataclasses import replace
-
 import polars as pl
 
 from pbframe.api.cell_fits import BinnedFit
@@ -48,4 +46,4 @@ def load(folder: PathLike) -> Fit[DesignSpec]:
     if not unit:
         return Fit.of_stored(spec, bulk, tables.pop("results"), tables)
     own = {name: tables.pop(name) for name in CELL_TABLES}
-    return replace(BinnedFit.of_stored(spec, bulk, tables.pop("results"), tables, unit), _tables=own)
+    return BinnedFit.over(bulk, spec, unit, tables.pop("results"), tables, own)

@@ -13,7 +13,9 @@ from pbframe.errors import PbframeError, unknown
 from pbframe.io.output.folder import Writer
 from pbframe.io.output.formats import WRITERS, require_fit_for_excel
 
-CELL_TABLES = ("methods", "genes", "notices")  # stored for a cell-level fit, since sums cannot give them again
+# Stored for a cell-level fit, since sums cannot give them again.
+CHECK_TABLES = ("strata", "contrasts", "groups", "members", "variables", "overlap", "notices")
+CELL_TABLES = ("methods", "genes", "notices", *(f"check.{name}" for name in CHECK_TABLES))
 SUMS = "sums.parquet"
 TABLES = ("results", "summary", "coefficients", "genes", "samples", "notices", "check.dropped", "check.contrasts")
 
@@ -56,7 +58,7 @@ class FitFiles:
             del tables["coefficients"]
         files = {f"{name}.{format}": table for name, table in tables.items()}
         files |= {stored_name(name, format): tables[name] for name in ("results", *fit.answers)}
-        files |= {stored_name(name, format): partial(getattr, fit, name) for name in CELL_TABLES * fit.is_per_cell}
+        files |= {stored_name(name, format): partial(_of_bins, fit, name) for name in CELL_TABLES * fit.is_per_cell}
         makers = {name: partial(table_writer, name, table) for name, table in files.items()}
         writers, faults = attempt_each({SUMS: lambda: fit.pseudobulk.write, **makers, **more})
         design, unit = fit.spec.to_dict(), {"cells_of": fit.check.unit} if fit.is_per_cell else {}
@@ -65,6 +67,10 @@ class FitFiles:
             faults,
             {"design": design, "fit": {"design": design, "format": format, "answers": list(fit.answers), **unit}},
         )
+
+
+def _of_bins(fit: Any, table: str) -> pl.DataFrame:
+    return attrgetter(table)(fit._for_plots)
 
 
 def attempt_each(makers: Mapping[str, Callable[[], Any]]) -> tuple[dict[str, Any], list[str]]:

@@ -15,6 +15,7 @@ from pbframe.errors import counted
 from pbframe.io.frames import free_name
 
 BINS, CELLS_IN_A_BIN = 8, 10
+BIN_DEPTHS = ("library_size_of_cells", "offset_of_cells")  # columns of the binned samples
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +23,7 @@ class PerCell:
     """What `spec.check` and `spec.fit` take in place of a `Pseudobulk`. Made by `Cells.per_cell`."""
 
     summed: Pseudobulk
-    """The same cells, summed by sample and stratum."""
+    """The same cells and genes, summed by sample and stratum."""
     _table: pl.DataFrame  # a row for each cell
     _profiles: np.ndarray  # each cell's row in `summed.samples`
     _reader: CellReader
@@ -47,14 +48,17 @@ class PerCell:
         """Keep the genes whose annotation passes. A cell's library size still counts all genes."""
         return replace(self, summed=self.summed.filter_genes(*predicates, **equals))
 
-    def binned(self, variables: Sequence[str], along: str | None) -> Pseudobulk:
-        """Sums by sample, by the factors among `variables`, and by bins of the number `along`. Numbers become means."""
+    def binned(self, variables: Sequence[str], along: str | None, depths: pl.DataFrame) -> tuple[Pseudobulk, pl.Series]:
+        """Sums by sample, by the factors among `variables` and by bins of the number `along`; and each cell's row.
+
+        Numbers become means. `depths` has each cell's `BIN_DEPTHS`.
+        """
         varying = [name for name in variables if name in self.summed.varying]
         numbers = [
             name for name in varying if self._table[name].dtype.is_numeric() and self._table[name].n_unique() > BINS
         ]
         keys = [*self.summed.sample_keys, *(name for name in varying if name not in numbers)]
-        table = self._table
+        table = self._table.with_columns(depths)
         if along in numbers:
             bins = (pl.len() // CELLS_IN_A_BIN).clip(1, BINS) * (pl.col(along).rank("ordinal") - 1) // pl.len()
             name = free_name("bin", table.columns)
@@ -62,10 +66,17 @@ class PerCell:
                 table.with_columns((bins + 1).over(*keys, *self.summed.stratum_keys).alias(name)),
                 [*keys, name],
             )
-        found = self._sum_by(table, keys, {name: pl.col(name).mean() for name in numbers})
+        size, offset = BIN_DEPTHS
+        totals = {size: pl.col(size).sum(), offset: pl.col(offset).exp().sum().log()}
+        found = self._sum_by(table, keys, {name: pl.col(name).mean() for name in numbers} | totals)
+        keys, row = [*keys, *found.stratum_keys], free_name("row", table.columns)
+        numbered = found.samples[keys].with_row_index(row)
+        rows = (
+            table[keys].cast(numbered.drop(row).schema).join(numbered, on=keys, how="left", maintain_order="left")[row]
+        )
         if self.genes.height < found.genes.height:
             found = found.filter_genes(pl.col("gene").is_in(self.genes["gene"].implode()))
-        return replace(found, _trail=self.summed._trail)
+        return replace(found, _trail=self.summed._trail), rows.cast(pl.Int64)
 
     def _page(self) -> Page:
         extent = f"{counted(self._table.height, 'cell')} in {counted(self.summed.samples.height, 'profile')}"

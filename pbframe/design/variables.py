@@ -37,7 +37,8 @@ class SampleTable:
         if faulty.any():
             names = self.labels(np.flatnonzero(faulty), with_stratum=True)
             raise PbframeError(
-                f"{fault} in {counted(len(names), self.row_noun)}: {listing(dict.fromkeys(names))}. {remedy}"
+                f"{fault} in {counted(len(names), self.row_noun)}{':' if self.row_noun == 'sample' else ' of'} "
+                f"{listing(dict.fromkeys(names))}. {remedy}"
             )
 
     def column(self, name: str) -> pl.Series:

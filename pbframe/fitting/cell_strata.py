@@ -36,7 +36,7 @@ def fit_cell_strata(study: Study, cells: PerCell, executor: Executor | None) -> 
     for stratum in study.strata:
         own = sums.keep_profiles(np.isin(np.arange(len(sums.counts)), cells._profiles[stratum.rows]))
         sizes = np.bincount(cells._profiles, library_size)[np.unique(cells._profiles[stratum.rows])]
-        fit = unmodelled(study.settings, stratum, own, sizes)
+        fit = unmodelled(study.settings, stratum, own, Depths.given(np.log(np.maximum(sizes, 1)), sizes))
         assert own.detected is not None
         reader, entries = cells._reader.of_cells(stratum.rows), own.detected.sum(axis=0, dtype=np.int64)[fit.tested]
         blocks = partial(reader.gene_blocks, places[fit.tested], entries, executor)
@@ -53,14 +53,13 @@ def fit_cell_strata(study: Study, cells: PerCell, executor: Executor | None) -> 
     return fits
 
 
-def unmodelled(settings: Settings, stratum: Stratum, sums: Sums, library_size: np.ndarray) -> StratumFit:
-    """Sums of cells with their filter and depths, and no model."""
+def unmodelled(settings: Settings, stratum: Stratum, sums: Sums, depths: Depths) -> StratumFit:
+    """Sums of cells with their filter, and no model."""
     if isinstance(settings.min_count, str) or not settings.min_count:
-        status = filter_status(sums.counts, library_size, stratum, settings.min_count)
+        status = filter_status(sums.counts, depths.library_size, stratum, settings.min_count)
     else:  # cells have no smallest group of samples, so the count is asked of as many samples as a group needs
         reached = (sums.counts >= settings.min_count).sum(axis=0) >= stratum.min_units
         status = np.where(reached, STATUS_CODE["ok"], STATUS_CODE["low_count"])
-    depths = Depths.given(np.log(np.maximum(library_size, 1)), library_size)
     abundance, tested = depths.mean_log2_cpm(sums.counts), status == STATUS_CODE["ok"]
     data = Observations(stratum, sums.counts[:, tested], Exposure.of(depths.offset, None), abundance[tested])
     return StratumFit(settings, sums.genes["gene"], abundance, status, depths, data, None)

@@ -104,8 +104,7 @@ def borrowed(effects: EffectsByStratum, weighted: bool) -> pl.DataFrame:
             found.false_sign_rate.T,
         )
     out[:, ~effects.known] = np.nan
-    for stratum, rows in enumerate(effects.rows):
-        _keep_own_evidence(out[:3, stratum], rows)
+    _keep_own_evidence(out, effects.rows)
     for rates, means in zip(out[2], out[3], strict=True):
         ordered = np.sort(rates)
         running = np.cumsum(ordered) / np.arange(1, len(rates) + 1)
@@ -115,16 +114,18 @@ def borrowed(effects: EffectsByStratum, weighted: bool) -> pl.DataFrame:
     return frame_of({**columns, "status": statuses(status)})
 
 
-def _keep_own_evidence(found: Floats, rows: pl.DataFrame) -> None:
-    """`found` has the estimate, its error and its false sign rate.
+def _keep_own_evidence(found: Floats, rows: Sequence[pl.DataFrame]) -> None:
+    """`found` starts with the estimates, their errors and their false sign rates, each as strata x genes.
 
-    A prior that is learnt from all genes does not know the few with huge effects, and must not overrule their data.
+    A prior that is learnt from all genes does not know the few with huge effects. It must not overrule what several
+    strata show clearly by themselves.
     """
-    low, high, error, adjusted = (rows[name].to_numpy() for name in ("conf_low", "conf_high", "std_error", "p_adj"))
-    clear = LOCAL_OVER_MEAN_RATE * adjusted < FDR
-    outside = clear & ((found[0] < low) | (found[0] > high))
-    found[0, outside], found[1, outside] = np.clip(found[0], low, high)[outside], error[outside]
-    found[2, clear] = np.minimum(found[2], LOCAL_OVER_MEAN_RATE * adjusted)[clear]
+    names = ("conf_low", "conf_high", "std_error", "p_adj")
+    low, high, error, adjusted = (np.array([one[name].to_numpy() for one in rows]) for name in names)
+    rate = LOCAL_OVER_MEAN_RATE * adjusted
+    overruled = (rate < FDR) & ((rate < FDR).sum(axis=0) > 1) & ((found[0] < low) | (found[0] > high))
+    for values, own in zip(found, (np.clip(found[0], low, high), error, np.minimum(found[2], rate)), strict=False):
+        values[overruled] = own[overruled]
 
 
 def _evidence(effects: EffectsByStratum, genes: Flags) -> Evidence:

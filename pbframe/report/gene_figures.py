@@ -77,7 +77,7 @@ def _curves(view: ContrastView, place: int, x: str, series: str) -> pl.DataFrame
         fixed = [name for name in (*fit.stratum_keys, series) if name]
         profiles = pl.DataFrame({x: grid}).with_columns(pl.lit(part[name][0]).alias(name) for name in fixed)
         profiles = profiles.join(backgrounds, how="cross", maintain_order="left_right") if others else profiles
-        profiles = profiles if fit.spec.offset else profiles.with_columns(library_size=size)
+        profiles = profiles.with_columns(offset=fit.samples["offset"].gather(stratum.samples["row"]).mean())
         expected = fit.predict(profiles, [stratum.whole.genes["gene"][place]])["expected_count"].to_numpy()
         fitted = np.exp(np.log(expected).reshape(CURVE_POINTS, -1).mean(axis=1))
         name = as_labels(part[series])[0] if series else None

@@ -158,3 +158,19 @@ def test_a_spec_file_runs_and_its_folder_opens(tmp_path):
     assert_frame_equal(pb.load(loaded.write(tmp_path / "copy")).genes, fitted.genes)
     with pytest.raises(pb.PbframeError, match="needs the cells"):
         loaded.retest(min_log2_fc=1)
+
+
+def test_bins_keep_the_cells_depths_and_design(cells, tmp_path):
+    totals, state = np.asarray(cells.X.sum(axis=1)).ravel(), cells.obs["state"]
+    data = pb.scan_cells(cells).with_columns(depth=pl.Series(np.log(totals / 100))).per_cell("donor")
+    ends = pb.cond(state=state.max()) - pb.cond(state=state.min())
+    spec = pb.DesignSpec("~ bs(state, df=4) + (1 | donor)", contrast=ends, offset="depth")
+    fit = spec.fit(data.filter_genes(pl.col("gene").is_in(["g1", "g2", "g3"])))
+    assert fit.samples["library_size"].sum() == totals.sum()
+    assert fit.samples["offset"].exp().sum() == pytest.approx(totals.sum() / 100)
+    rows = pl.DataFrame(fit.plot.gene("g1").data["values"], infer_schema_length=None)
+    drawn = rows.select(pl.col("count").sum() / pl.col("size").filter(pl.col("count") >= 0).sum()).item()
+    assert (rows["fitted"] / rows["size"]).median() == pytest.approx(drawn, rel=0.25)
+    loaded = pb.load(fit.write(tmp_path / "out"))
+    assert_frame_equal(loaded.check.strata, fit.check.strata)
+    assert loaded.report(tmp_path / "report.html").is_file() and "cell-level" in repr(loaded)
