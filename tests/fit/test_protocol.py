@@ -101,8 +101,8 @@ def test_each_stratum_describes_the_model_that_it_got():
     fit = pb.DesignSpec("~ condition + (1 | donor)", contrast=TREATED, test="ql").fit(bulk)
     blood, skin = fit.methods.iter_rows(named=True)
     assert "mixed model" in blood["model"] and "quasi-likelihood" not in blood["test"]
-    assert skin["model"].endswith("linear model ~ condition.") and "quasi-likelihood" in skin["test"]
-    assert "In blood, each gene was fitted with the negative binomial mixed" in methods_text(fit)
+    assert skin["model"].endswith("linear model with a term for condition.") and "quasi-likelihood" in skin["test"]
+    assert "In blood, each gene was fitted by a negative binomial mixed" in methods_text(fit)
     assert "mixed" not in methods_text(fit.spec.fit(bulk.filter(tissue="skin")))
 
 

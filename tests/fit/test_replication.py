@@ -290,7 +290,7 @@ def test_a_slope_for_each_pair_is_covered_by_the_dispersion():
     slope, intercept = (fitted(samples, effects, f"~ condition + ({term} | donor)") for term in ("condition", "1"))
     assert_frame_equal(slope.results, intercept.results)
     assert "no more samples than effects" in slope.notices.filter(kind="no_repeats")["message"].item()
-    assert "~ condition + (1 | donor)" in slope.methods["model"].item()
+    assert "condition, and a random intercept for each donor." in slope.methods["model"].item()
 
 
 def test_weak_likeness_of_many_repeats_is_refused():
