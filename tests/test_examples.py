@@ -25,6 +25,7 @@ TRUTH = {
     "random_intercept": ({"contrast": "arms_after"}, genes(1, 40)),
     "screen": ({"contrast": "target: G101 vs control"}, {"G101"}),
     "whole_study": ({"cell_type": "Monocytes"}, genes(1, 55)),
+    "per_cell": ({"cell_type": "Monocytes", "contrast": "response"}, genes(1, 55)),
     "stratified": ({"cell_type": "Monocytes"}, genes(1, 55)),
 }
 

@@ -28,6 +28,8 @@ from pbframe.tasks import ordered_map
 TYPICAL_GENES, LEAST_TYPICAL_VARIANCE = 1000, 0.005
 # Units that differ much in a gene's level tend to differ in its slopes, by about this share of that variance.
 SLOPE_VARIANCE = 0.2
+GENES_FOR_CENTRING = 200
+SLIGHT_SHIFT, CLEAR_SHIFT = 0.4, 0.8  # in deviations of the genes' estimates
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +72,30 @@ class CellModel(Method):
         converged = fits.converged & np.isfinite(fits.coefficients).all(axis=1)
         return cls(data, settings, converged, design, CellFits._make(map(np.nan_to_num, fits)), pieces)
 
-    def _errors(self, weights: Combinations) -> ContrastErrors:
+    def _rows(self, weights: Combinations) -> Floats:
         rows = [weights.written_out(row, self.data.stratum.basis.design.levels) for row in range(weights.size)]
-        return contrast_errors(self.design, self.fits, np.array(rows) * _scales(self.data.stratum))
+        return np.array(rows) * _scales(self.data.stratum)
+
+    def _errors(self, weights: Combinations) -> ContrastErrors:
+        return contrast_errors(self.design, self.fits, self._rows(weights))
+
+    def _centred_errors(self, weights: Combinations) -> ContrastErrors:
+        """Abundant genes that rise take counts from all the others. A shift that most genes share is taken for that."""
+        rows = self._rows(weights)
+        if self.settings.offset or len(self.converged) < GENES_FOR_CENTRING:
+            return self._errors(weights)
+        shifts = np.array([_shared_shift(values) for values in rows @ self.fits.coefficients[self._abundant].T])
+        is_difference = np.abs(rows @ self.design.constant) < 1e-6 * np.linalg.norm(rows, axis=1)
+        coefficients = self.fits.coefficients - np.linalg.pinv(rows) @ (shifts * is_difference)
+        return contrast_errors(self.design, self.fits._replace(coefficients=coefficients), rows)
+
+    @cached_property
+    def _abundant(self) -> Flags:
+        return self.data.abundance >= np.sort(self.data.abundance)[-TYPICAL_GENES:][0]
 
     @cached_property
     def _typical_unit_variance(self) -> float:
-        abundant = self.data.abundance >= np.sort(self.data.abundance)[-TYPICAL_GENES:][0]
-        return max(float(np.median(self.fits.unit_variance[abundant])), LEAST_TYPICAL_VARIANCE)
+        return max(float(np.median(self.fits.unit_variance[self._abundant])), LEAST_TYPICAL_VARIANCE)
 
     @cached_property
     def _clear_unit_variance(self) -> Floats:
@@ -108,7 +126,7 @@ class CellModel(Method):
     ) -> Iterator[Statistics]:
         for verdict in verdicts:
             assert verdict.weights is not None
-            errors = self._errors(verdict.weights)
+            errors = self._centred_errors(verdict.weights)
             variance, df = self._moderated(errors)
             chi_squares = {
                 value: np.square(errors.estimate - value) / (variance * errors.towards_null)
@@ -136,7 +154,9 @@ class CellModel(Method):
             f"Each gene's count in each cell was fitted by a negative binomial model with {stratum.terms_in_words}.",
             f"P-values came from t or F statistics. Their variance came from how the comparison varied from one "
             f"{stratum.all_units.name} to the next (a sandwich estimator with a leverage correction and Satterthwaite "
-            "degrees of freedom), moderated across genes.",
+            "degrees of freedom), moderated across genes."
+            + " Any clear shift that most genes shared was removed."
+            * (not self.settings.offset),
         )
 
     def describe_unit_scores(self, verdicts: Sequence[Verdict]) -> str:
@@ -145,6 +165,16 @@ class CellModel(Method):
     def arrays(self) -> dict[str, Floats]:
         own = {"dispersion_raw": self.fits.dispersion, "dispersion": self.fits.dispersion}
         return own if self.data.stratum.is_paired else own | {"unit_variance": self.fits.unit_variance}
+
+
+def _shared_shift(estimates: Floats) -> float:
+    """Their centre, less the changed genes. It fades to zero where it is slight beside their spread."""
+    near = estimates
+    for _ in range(4):
+        centre = np.median(near)
+        spread = 1.4826 * np.median(np.abs(near - centre)) + 1e-12
+        near = estimates[np.abs(estimates - centre) <= 2.5 * spread]
+    return float(centre * np.interp(abs(centre) / spread, [SLIGHT_SHIFT, CLEAR_SHIFT], [0, 1]))
 
 
 def _scales(stratum: Stratum) -> Floats:

@@ -87,9 +87,8 @@ def test_a_stratum_is_fitted_as_if_alone_and_fewer_genes_keep_their_estimates(ce
     assert_frame_equal(both.results.filter(kind="y").drop("kind", "p_adj_global"), alone.results.drop("p_adj_global"))
     assert (both.across.average.filter(contrast="slopes")["p_adj"][:15] < 0.05).sum() >= 12
     few = SPEC.fit(scanned.per_cell("donor").filter_genes(pl.col("gene").is_in(["g3", "g200"])))
-    np.testing.assert_allclose(
-        few.results["log2_fc"], fit.results.filter(pl.col("gene").is_in(["g3", "g200"]))["log2_fc"]
-    )
+    among_all = fit.coefficients.filter(pl.col("gene").is_in(["g3", "g200"]))
+    np.testing.assert_allclose(few.coefficients["estimate"], among_all["estimate"])
 
 
 def test_sparse_genes_small_donors_and_a_missing_state(cells):
