@@ -9,7 +9,6 @@ from pbframe.report.charts.style import BLUE, GREY, INK, VERMILION, WIDTH, diver
 from pbframe.report.headings import heading
 
 JITTER = 0.3  # of the width of a group, to either side
-EVERY_SAMPLE = ""  # the series of a plot that has only one
 # Each axis title with its value, from a sample's `count` and the `size` that it is relative to.
 SCALES = {
     "log2(CPM + 1)": "log(1e6 * datum.count / datum.size + 1) / LN2",
