@@ -1,19 +1,22 @@
 """The `pbframe` command. Each subcommand imports what it needs, so that `--help` stays quick."""
 
 import argparse
+import gc
 import io
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from pbframe.errors import PbframeError
-from pbframe.tasks import on_terminal
+from pbframe.progress import on_terminal
+from pbframe.threads import OTHER_VARIABLES, OWN_VARIABLE, Threads, default_thread_count, using
 from pbframe.version import __version__
 
 USER_ERROR, CLOSED_PIPE, _SIGNALLED = 2, 141, 128
+OBJECTS_BETWEEN_COLLECTIONS = 500_000
 _READING_KEYS = ("encoding", "decimal", "sheet", "samples_sheet", "layout", "fractional", "transcripts")
 
 
@@ -22,8 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with _on_signals(_stop_at_once):
-            print(options.command(options), flush=True)
+        with _on_signals(_stop_at_once), _own_process(options.threads) if arguments is None else nullcontext():
+            print(_outcome(options), flush=True)
     except PbframeError as error:
         print(f"pbframe: error: {error}", file=sys.stderr)
         return USER_ERROR
@@ -34,6 +37,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return CLOSED_PIPE
     return 0
+
+
+def _outcome(options: argparse.Namespace) -> str:
+    with using(Threads(options.threads)):
+        return options.command(options)
+
+
+@contextmanager
+def _own_process(threads: int | None) -> Iterator[None]:
+    """Settings that only the command may make, since they hold for the whole process."""
+    # These libraries size their pools as they load.
+    count = str(threads or default_thread_count())
+    os.environ |= {"OMP_NUM_THREADS": count, "OPENBLAS_NUM_THREADS": "1"}
+    os.environ["POLARS_MAX_THREADS"] = count if threads else os.environ.get("POLARS_MAX_THREADS", count)
+    # Imports make many objects and little garbage. Searching those, now and at exit, takes a quarter of a small run.
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.freeze()
 
 
 @contextmanager
@@ -91,6 +114,12 @@ def _init(options: argparse.Namespace) -> str:
     return starter_spec(options.data, options.metadata, **{key: getattr(options, key) for key in _READING_KEYS})
 
 
+def _thread_count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no number of threads. Give a whole number, such as 4.")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pbframe",
@@ -98,6 +127,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="To begin: pbframe init DATA > spec.toml, edit the spec, then pbframe run spec.toml",
     )
     parser.add_argument("--version", action="version", version=f"pbframe {__version__}")
+    parser.set_defaults(threads=None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def add(name: str, command: object, purpose: str) -> argparse.ArgumentParser:
@@ -119,6 +149,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--out", metavar="DIR", type=Path, help="the output folder (default: <spec name>_results)")
     run.add_argument("--format", choices=("parquet", "xlsx", "csv"), default="parquet", help="default: parquet")
     run.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers do the work")
+    for subparser in (run, report):
+        default = f"default: {', '.join([OWN_VARIABLE, *OTHER_VARIABLES])}, or else every CPU that may be used"
+        subparser.add_argument("--threads", metavar="N", type=_thread_count, help=f"how many to use ({default})")
     init.add_argument("data", metavar="DATA", type=Path, help="cell-level or sample-level counts")
     init.add_argument("metadata", metavar="METADATA", type=Path, nargs="?", help="a table of its cells or samples")
     init.add_argument("--encoding", metavar="NAME", help="that of text files, if not UTF-8")

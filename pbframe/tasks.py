@@ -1,53 +1,102 @@
 """Run pure tasks on an executor, in order and a bounded number at a time."""
 
-import os
-import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
-from typing import TypeVar
+from functools import partial
+from operator import call
+from threading import current_thread
+from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from pbframe.errors import PbframeError
+from pbframe.progress import with_progress
+from pbframe.threads import Threads, threads_of, using
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-QUIET_SECONDS = 1.0
 REMOTE_TASKS_IN_FLIGHT = 64
 RESTART_SECONDS = 20  # ample for Dask to restart a worker
 
 _staffed: WeakSet[Executor] = WeakSet()  # the Dask executors that have had workers
 
 
-def thread_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def ordered_map(
     task: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None, label: str = ""
 ) -> Iterator[Result]:
-    """Yield `task(item)` for each item. Without an executor, threads do the work. A label shows progress."""
+    """Yield `task(item)` for each item. Without an executor, the threads in use do the work. A label shows progress.
+
+    Tasks may map further tasks, which go to the same threads.
+    """
     total = len(items) if isinstance(items, Sized) else None
-    if executor is not None:
-        yield from with_progress(_submit(task, items, executor, REMOTE_TASKS_IN_FLIGHT), label, total)
-    elif total == 1:
-        yield from map(task, items)
-    else:
-        # A pool for each call costs microseconds, and leaves no thread behind for a fork to lose.
-        with ThreadPoolExecutor(thread_count()) as pool:
-            yield from with_progress(_submit(task, items, pool, 2 * thread_count()), label, total)
+    if executor is None or isinstance(executor, ThreadPoolExecutor):
+        return with_progress(_on_threads(task, items, threads_of(executor), total == 1), label, total)
+    return with_progress(_sent_away(task, items, executor), label, total)
 
 
-def _submit(task: Callable[[Item], Result], items: Iterable[Item], executor: Executor, most: int) -> Iterator[Result]:
+def together(*steps: Callable[[], Any]) -> list[Any]:
+    """What some steps return that do not depend on each other."""
+    return list(ordered_map(call, steps))
+
+
+def _run(threads: Threads, task: Callable[[Item], Result], item: Item) -> Result:
+    with using(threads):
+        return task(item)
+
+
+class _Job(Generic[Result]):
+    """A task in a pool's queue, which the thread that waits for it can take back."""
+
+    def __init__(self, pool: ThreadPoolExecutor, work: Callable[[], Result]) -> None:
+        self._work = held = [work]  # emptied by whoever runs it, so that the queue keeps no counts alive
+        self.future = pool.submit(lambda: held.pop()())
+
+    def run_here(self) -> None:
+        if self.future.cancel():
+            self.future = Future()
+            try:
+                self.future.set_result(self._work.pop()())
+            except BaseException as error:  # raised when its turn comes, as from any other thread
+                self.future.set_exception(error)
+
+
+def _on_threads(
+    task: Callable[[Item], Result], items: Iterable[Item], threads: Threads, alone: bool
+) -> Iterator[Result]:
+    if alone or (pool := threads.pool) is None:
+        yield from map(partial(_run, threads, task), items)
+        return
+    pending: deque[_Job[Result]] = deque()
+    most, is_worker = 2 * threads.size, current_thread() in pool._threads
+
+    def first_result() -> Result:
+        # A worker that only waited would waste its core, and a pool of waiting workers would never finish.
+        for job in pending if is_worker else ():
+            if not pending[0].future.done():
+                job.run_here()
+        result = pending[0].future.result()
+        pending.popleft()
+        return result
+
+    try:
+        for item in items:
+            pending.append(_Job(pool, partial(_run, threads, task, item)))
+            if len(pending) >= most:
+                yield first_result()
+        while pending:
+            yield first_result()
+    finally:
+        wait([job.future for job in pending if not job.future.cancel()])
+
+
+def _sent_away(task: Callable[[Item], Result], items: Iterable[Item], executor: Executor) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
     _lost_its_workers(executor)  # notes that it has some
     try:
         for item in items:
-            pending.append(executor.submit(task, item))
-            if len(pending) >= most:
+            pending.append(executor.submit(_run, Threads(1), task, item))
+            if len(pending) >= REMOTE_TASKS_IN_FLIGHT:
                 yield _result(pending.popleft(), executor)
         while pending:
             yield _result(pending.popleft(), executor)
@@ -83,27 +132,3 @@ def _lost_its_workers(executor: Executor) -> bool:
         expect_workers(executor)
         return False
     return executor in _staffed
-
-
-def on_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()
-
-
-def with_progress(results: Iterable[Result], label: str, total: int | None) -> Iterator[Result]:
-    """Pass the results through, with a bar on a terminal once the work has taken a while."""
-    if not (label and on_terminal()):
-        yield from results
-        return
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    row = bar.add_task(escape(label), total=total)
-    started = time.monotonic()
-    with ExitStack() as shown:
-        for result in results:
-            bar.advance(row)
-            if not bar.live.is_started and time.monotonic() - started > QUIET_SECONDS:
-                shown.enter_context(bar)
-            yield result

@@ -1,13 +1,14 @@
 """`fit.across`: questions about several strata at once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from pbframe.api.cached import cached_table
+from pbframe.api.thread_limits import thread_limit, within_thread_limit
 from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.study import Study
 from pbframe.errors import PbframeError
@@ -20,6 +21,7 @@ from pbframe.report.arguments import known, stratum_name, stratum_names
 Question = Callable[[EffectsByStratum, bool], pl.DataFrame]
 
 
+@within_thread_limit
 @dataclass(frozen=True, eq=False, repr=False)
 class Across:
     """Tables that compare the strata of a fit. They allow for the donors that strata share.
@@ -31,6 +33,7 @@ class Across:
     _fits: Callable[[], Sequence[StratumFit]]
     _results: pl.DataFrame
     _genes: pl.DataFrame  # `gene` and any symbol
+    _thread_limit: int | None = field(default_factory=thread_limit)
 
     def __post_init__(self) -> None:
         if len(self._study.strata) < 2:

@@ -14,6 +14,7 @@ from pbframe.api.cached import cached_table
 from pbframe.api.check import Check, design_notices, sample_table_of, study_of
 from pbframe.api.fit import Fit, Spec
 from pbframe.api.fit_tables import without_symbols
+from pbframe.api.thread_limits import within_thread_limit
 from pbframe.api.writing import CELL_TABLES, CHECK_TABLES
 from pbframe.data.per_cell import BIN_DEPTHS, PerCell
 from pbframe.data.pseudobulk import Pseudobulk
@@ -68,6 +69,7 @@ class _OfCells(Fit[Spec]):
         return True
 
 
+@within_thread_limit
 @dataclass(frozen=True, eq=False, repr=False)
 class CellFit(_OfCells[Spec]):
     """The rows of its design are cells."""
@@ -146,10 +148,9 @@ class BinnedFit(_OfCells[Spec]):
     @cached_property
     def _strata(self) -> list[StratumFit]:
         sums, (size, offset) = self._bulk.sums(), self._bulk.samples[list(BIN_DEPTHS)].to_numpy().T
-        own = [sums.keep_profiles(np.isin(np.arange(len(size)), one.rows)) for one in self._study.strata]
         return [
-            unmodelled(self.spec, one, part, Depths.given(offset[one.rows], size[one.rows]))
-            for one, part in zip(self._study.strata, own, strict=True)
+            unmodelled(self.spec, one, sums.of_profiles(one.rows), Depths.given(offset[one.rows], size[one.rows]))
+            for one in self._study.strata
         ]
 
     def expression(self, adjust: Any = False) -> pl.LazyFrame:
@@ -158,8 +159,11 @@ class BinnedFit(_OfCells[Spec]):
     methods = property(lambda self: self._tables["methods"].clone())
     genes = property(lambda self: self._tables["genes"].clone())
     notices = property(lambda self: self._tables["notices"].clone())
-    coefficients, _has_coefficients = property(_needs_cells("coefficients")), False
+    coefficients = property(_needs_cells("coefficients"))
     test, retest, gene_sets, annotate = map(_needs_cells, ("test", "retest", "gene_sets", "annotate"))
+
+    def _written_coefficients(self) -> None:
+        return None
 
     @property
     def across(self) -> Any:

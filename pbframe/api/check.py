@@ -35,7 +35,7 @@ from pbframe.fitting.columns import (
 )
 from pbframe.io.counts import require_room
 from pbframe.io.forks import require_own_process
-from pbframe.questions.prediction import coefficients_fault
+from pbframe.questions.coefficient_tables import writing_notices
 
 MANY_ROWS, BYTES_PER_ROW = 2**26, 140
 
@@ -107,8 +107,7 @@ def _result_rows(study: Study, bulk: Pseudobulk) -> int:
 def _size_notices(study: Study, bulk: Pseudobulk) -> Iterator[str]:
     if (rows := _result_rows(study, bulk)) > MANY_ROWS:
         yield f"The results have {rows:,} rows, and take about {rows * BYTES_PER_ROW / 2**30:,.0f} GiB of memory."
-    if fault := coefficients_fault(study, bulk.genes.height):
-        yield f"No table of coefficients is written. {fault}"
+    yield from writing_notices(study, bulk.genes.height)
 
 
 def design_notices(study: Study, bulk: Pseudobulk) -> list[Notice]:

@@ -19,6 +19,7 @@ from pbframe.api.cached import cached_table
 from pbframe.api.check import Check, design_notices, study_of
 from pbframe.api.fit_tables import without_symbols
 from pbframe.api.handing_over import annotate, fit_as_anndata
+from pbframe.api.thread_limits import thread_limit, within_thread_limit
 from pbframe.api.writing import FitFiles, file_names
 from pbframe.data.display import Page
 from pbframe.data.pseudobulk import Pseudobulk
@@ -26,8 +27,7 @@ from pbframe.design.settings import Settings
 from pbframe.design.study import Study
 from pbframe.diagnostics.calibration import calibrate
 from pbframe.diagnostics.comparing import compare
-from pbframe.diagnostics.diagnosis import Diagnosis
-from pbframe.diagnostics.findings import findings, suspect_units
+from pbframe.diagnostics.examination import Examination, suspect_units
 from pbframe.diagnostics.influence import influence
 from pbframe.diagnostics.residual_table import lazy_residuals
 from pbframe.errors import PbframeError, listing
@@ -38,6 +38,7 @@ from pbframe.io.gene_names import gene_labels, gene_places, symbol_column
 from pbframe.io.output.folder import OutputFolder
 from pbframe.io.tables.gene_set_files import read_gene_sets
 from pbframe.questions import prediction
+from pbframe.questions.coefficient_tables import coefficient_table, coefficients_fault, written_columns
 from pbframe.questions.expression import Expresser, lazy_expression
 from pbframe.questions.gene_sets import GeneSets, set_rows
 from pbframe.questions.power import Scenarios, power_rows
@@ -50,6 +51,7 @@ Spec = TypeVar("Spec", bound=Settings)
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 
 
+@within_thread_limit
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Generic[Spec]):
     """What `DesignSpec.fit` returns: the results, and all that can be asked of the fitted models."""
@@ -61,6 +63,7 @@ class Fit(Generic[Spec]):
     _results: pl.DataFrame
     _answers: Mapping[str, pl.DataFrame] = field(default_factory=dict)
     _names_genes: bool = False  # whether the features' column is `gene` even if they are cell types, as plots expect
+    _thread_limit: int | None = field(default_factory=thread_limit)
 
     @classmethod
     def of(cls, spec: Spec, bulk: Pseudobulk, executor: Executor | None) -> "Fit[Spec]":
@@ -175,17 +178,19 @@ class Fit(Generic[Spec]):
     @cached_table
     def coefficients(self) -> pl.DataFrame:
         """Each tested gene's coefficients on the natural log scale; null where one is not estimable."""
-        if fault := prediction.coefficients_fault(self._study, self._bulk.genes.height):
+        if fault := coefficients_fault(self._study, self._bulk.genes.height):
             raise PbframeError(f"There is no table of coefficients. {fault}")
-        return self._named(stacked(map(prediction.coefficients, self._strata)))
+        return self._named(coefficient_table(self._strata, np.arange(len(self._study.matrix.names))))
 
-    @property
-    def _has_coefficients(self) -> bool:
-        return not prediction.coefficients_fault(self._study, self._bulk.genes.height)
+    def _written_coefficients(self) -> pl.DataFrame | None:
+        """None where the check has said that there are too many."""
+        columns = written_columns(self._study, self._bulk.genes.height)
+        return None if columns is None else self._named(coefficient_table(self._strata, columns))
 
     @cached_property
-    def _diagnoses(self) -> list[Diagnosis]:
-        return list(ordered_map(Diagnosis.of, self._strata, label="Diagnosing strata"))
+    def _examinations(self) -> list[Examination]:
+        examine = partial(Examination.of, self._study, self.feature != "gene")
+        return list(ordered_map(examine, self._strata, label="Diagnosing strata"))
 
     @cached_table
     def genes(self) -> pl.DataFrame:
@@ -195,21 +200,19 @@ class Fit(Generic[Spec]):
     @cached_table
     def samples(self) -> pl.DataFrame:
         """A row for each profile: its size, offset, principal components and outlier score, then its metadata."""
-        return fit_tables.samples(self._study, self._diagnoses, self._bulk.sums().counts.dtype.kind == "i")
+        return fit_tables.samples(
+            self._study, self._strata, self._examinations, self._bulk.sums().counts.dtype.kind == "i"
+        )
 
     @cached_table
     def components(self) -> pl.DataFrame:
         """The share of each stratum's variance that each principal component of `samples` holds."""
-        return stacked(map(fit_tables.components, self._diagnoses))
+        return stacked(map(fit_tables.components, self._strata, self._examinations))
 
     @cached_table
     def notices(self) -> pl.DataFrame:
         """What the design check and the diagnostics found, each with its evidence."""
-        found = [
-            notice
-            for diagnosis in self._diagnoses
-            for notice in findings(diagnosis, self._study, self.feature != "gene")
-        ]
+        found = [notice for examination in self._examinations for notice in examination.notices]
         return notice_table(self._study.table, [*design_notices(self._study, self._bulk), *found])
 
     @property
@@ -311,7 +314,7 @@ class Fit(Generic[Spec]):
 
         With a number of `suspects`, only so many of the units that the notices name are left out, the worst first.
         """
-        chosen = None if suspects is None else suspect_units(self._diagnoses, suspects)
+        chosen = None if suspects is None else suspect_units(self._strata, self._examinations, suspects)
         return self._named(influence(self._study, self._strata, contrast, by_gene, chosen, executor))
 
     def calibrate(

@@ -13,13 +13,12 @@ from pbframe.design.hypotheses import Hypothesis
 from pbframe.design.settings import FDR
 from pbframe.design.study import Study
 from pbframe.design.verdicts import judge_all
-from pbframe.diagnostics.diagnosis import Diagnosis
+from pbframe.diagnostics.examination import Examination
 from pbframe.errors import counted
 from pbframe.fitting.columns import COMPONENTS, SAMPLE_COLUMNS, beside, frame_of, keyed, plain, scattered, stacked
 from pbframe.fitting.stratum_fit import StratumFit
-from pbframe.methods.cell_model import CellObservations
 from pbframe.methods.protocol import Description
-from pbframe.numerics.residuals import GeneDiagnostics, gene_diagnostics
+from pbframe.numerics.residuals import GeneDiagnostics
 
 TOP_GENES = 10
 
@@ -39,18 +38,11 @@ def summary(results: pl.DataFrame, verdicts: pl.DataFrame, stratum_keys: Sequenc
 
 def genes(fit: StratumFit, annotation: pl.DataFrame) -> pl.DataFrame:
     nothing = np.full(len(fit.tested), np.nan)
-    names = ("dispersion_raw", "dispersion_trend", "dispersion", "log_likelihood", *GeneDiagnostics._fields)
+    names = ("dispersion_raw", "dispersion_trend", "dispersion", *GeneDiagnostics._fields)
     numbers: dict[str, Any] = dict.fromkeys(names, nothing)
-    if isinstance(fit.data, CellObservations):  # it has no residuals
-        numbers |= fit.method.arrays() if fit.method else {}
-    elif fit.method:
-        count_model = fit.method.count_model
-        numbers = {
-            **count_model.arrays(),
-            **fit.method.arrays(),
-            "log_likelihood": count_model.log_likelihood(),
-            **count_model.models.map(gene_diagnostics, None)._asdict(),
-        }
+    if fit.method:
+        own = fit.method.gene_columns()
+        numbers = own if own.keys() >= numbers.keys() else numbers | own
     for_all_genes = {
         name: scattered(values.astype(float), fit.tested, annotation.height) for name, values in numbers.items()
     }
@@ -63,9 +55,9 @@ def genes(fit: StratumFit, annotation: pl.DataFrame) -> pl.DataFrame:
     return keyed(fit.stratum, beside(annotation[["gene"]], table, annotation.drop("gene")))
 
 
-def samples(study: Study, diagnoses: Sequence[Diagnosis], whole_counts: bool) -> pl.DataFrame:
-    rows = np.concatenate([found.fit.stratum.rows for found in diagnoses])
-    own = stacked(map(_sample_columns, diagnoses))[np.argsort(rows)]
+def samples(study: Study, fits: Sequence[StratumFit], found: Sequence[Examination], whole_counts: bool) -> pl.DataFrame:
+    rows = np.concatenate([fit.stratum.rows for fit in fits])
+    own = stacked(map(_sample_columns, fits, found))[np.argsort(rows)]
     if whole_counts:
         own = own.with_columns(pl.col("library_size").cast(pl.Int64))
     table = plain(study.table.frame)
@@ -74,23 +66,18 @@ def samples(study: Study, diagnoses: Sequence[Diagnosis], whole_counts: bool) ->
     return beside(table[first], own, table.drop(*first, *repeated))
 
 
-def _sample_columns(found: Diagnosis) -> pl.DataFrame:
-    columns = {
-        **vars(found.fit.depths),
-        **dict(zip(COMPONENTS, found.components.T, strict=True)),
-        "weight": found.fit.data.exposure.prior_weights,
-        "residual_scale": found.residual_scale,
-        "outlier_score": found.outlier_score,
-        "outlier": found.outlier,
-    }
-    stratum = found.fit.stratum
+def _sample_columns(fit: StratumFit, found: Examination) -> pl.DataFrame:
+    columns, stratum = (
+        {**vars(fit.depths), "weight": fit.data.exposure.prior_weights, **found.sample_columns},
+        fit.stratum,
+    )
     hidden = {f"hidden_{number}": values for number, values in enumerate(stratum.extra_columns[stratum.rows].T, 1)}
     return frame_of({name: columns[name] for name in SAMPLE_COLUMNS} | hidden)
 
 
-def components(diagnosis: Diagnosis) -> pl.DataFrame:
-    shares = frame_of({"component": COMPONENTS, "variance_share": diagnosis.component_shares})
-    return keyed(diagnosis.fit.stratum, shares)
+def components(fit: StratumFit, found: Examination) -> pl.DataFrame:
+    shares = frame_of({"component": COMPONENTS, "variance_share": found.component_shares})
+    return keyed(fit.stratum, shares)
 
 
 def methods(fit: StratumFit, hypotheses: Sequence[Hypothesis]) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from pbframe.design.language.spec_toml import read_design
 from pbframe.design.settings import Settings
 from pbframe.errors import PbframeError, listing, unknown
 from pbframe.methods.registry import TESTS
+from pbframe.threads import threads_of, using
 
 if TYPE_CHECKING:
     from pbframe.api.check import Check
@@ -52,7 +53,8 @@ class DesignSpec(Settings):
 
         if not isinstance(executor, Executor | None):
             raise PbframeError("executor must be a concurrent.futures.Executor. With Dask, pass client.get_executor().")
-        return fit_of(self, as_data(data, samples, reading), executor)
+        with using(threads_of(executor)):
+            return fit_of(self, as_data(data, samples, reading), executor)
 
     @classmethod
     def from_toml(cls, text: str) -> Self:

@@ -46,16 +46,17 @@ class FitFiles:
 
     @classmethod
     def of(cls, fit: Any, format: str, more: Mapping[str, Callable[[], Writer]]) -> "FitFiles":
-        def table_writer(name: str, table: Callable[[], pl.DataFrame]) -> Writer:
-            content = table()
+        def table_writer(name: str, table: Callable[[], pl.DataFrame | None]) -> Writer | None:
+            if (content := table()) is None:
+                return None
             if name.endswith(".xlsx"):
                 require_fit_for_excel(content, name)
             return partial(WRITERS[name.rpartition(".")[2]], content)
 
+        tables: dict[str, Callable[[], pl.DataFrame | None]]
         tables = {name.removeprefix("check."): partial(attrgetter(name), fit) for name in TABLES}
         tables |= {name: table.clone for name, table in fit.answers.items()}
-        if not fit._has_coefficients:  # the check has said so, or the cells are gone
-            del tables["coefficients"]
+        tables["coefficients"] = fit._written_coefficients
         files = {f"{name}.{format}": table for name, table in tables.items()}
         files |= {stored_name(name, format): tables[name] for name in ("results", *fit.answers)}
         files |= {stored_name(name, format): partial(_of_bins, fit, name) for name in CELL_TABLES * fit.is_per_cell}
@@ -63,7 +64,7 @@ class FitFiles:
         writers, faults = attempt_each({SUMS: lambda: fit.pseudobulk.write, **makers, **more})
         design, unit = fit.spec.to_dict(), {"cells_of": fit.check.unit} if fit.is_per_cell else {}
         return cls(
-            writers,
+            {name: writer for name, writer in writers.items() if writer},
             faults,
             {"design": design, "fit": {"design": design, "format": format, "answers": list(fit.answers), **unit}},
         )

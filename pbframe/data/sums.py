@@ -33,6 +33,12 @@ class Sums:
     def keep_profiles(self, keep: np.ndarray) -> "Sums":
         return self._taken(self.genes, keep, axis=0)
 
+    def of_profiles(self, rows: np.ndarray) -> "Sums":
+        """`rows` rise. Adjacent ones, as a stratum's usually are, are not copied."""
+        taken = slice(rows[0], rows[-1] + 1) if len(rows) and rows[-1] - rows[0] + 1 == len(rows) else rows
+        others = (None if one is None else one[taken] for one in (self.gene_offsets, self.detected))
+        return Sums(self.genes, self.counts[taken], *others)
+
     def keep_genes(self, keep: np.ndarray) -> "Sums":
         return self._taken(self.genes.filter(keep), keep, axis=1)
 

@@ -39,9 +39,9 @@ def _permuted(
     shuffler, everyone = Shuffler(fit.stratum, verdict), np.arange(len(fit.stratum.rows))
     strata = [fit.stratum, *shuffler.draw(permutations, np.random.default_rng(seed))]
 
-    def summary(stratum: Stratum, pool: Executor) -> dict[str, Any]:
-        refit = fit if stratum is fit.stratum else fit.refitted(stratum, everyone, pool)
-        return _p_value_summary(refit.results([verdict.hypothesis], pool))
+    def summary(stratum: Stratum) -> dict[str, Any]:
+        refit = fit if stratum is fit.stratum else fit.refitted(stratum, everyone, executor)
+        return _p_value_summary(refit.results([verdict.hypothesis], executor))
 
     table = pl.DataFrame(map_fits(summary, strata, executor, "Permuting labels"))
     return keyed(fit.stratum, _described(table, verdict, shuffler, list(map(shuffler.resemblance, strata))))

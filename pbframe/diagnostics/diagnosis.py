@@ -13,7 +13,7 @@ from pbframe.numerics.across_genes.sample_noise import sample_noise
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.residuals import Residuals
 
-MOST_GENES, MOST_COUNTS = 5_000, 1_000_000  # abundant genes describe a sample well enough
+MOST_GENES, MOST_COUNTS, MOST_RESIDUALS = 5_000, 1_000_000, 200_000  # abundant genes describe a sample well enough
 VARIABLE_GENES = 500
 FEWEST_GENES = 20
 OUTLIER_SCORE, OUTLIER_RATIO = 3.5, 1.35
@@ -48,8 +48,12 @@ class Diagnosis:
     def of(cls, fit: StratumFit) -> "Diagnosis":
         samples = len(fit.stratum.rows)
         order = np.argsort(-fit.data.abundance, kind="stable")
-        genes = np.sort(order[: min(MOST_GENES, max(VARIABLE_GENES, MOST_COUNTS // samples))])
-        scores, shares = sample_components(fit.data.counts[:, genes], fit.data.exposure.of_genes(genes).offset)
+        candidates, genes = (
+            np.sort(order[: min(MOST_GENES, max(VARIABLE_GENES, counts // samples))])
+            for counts in (MOST_COUNTS, MOST_RESIDUALS)
+        )
+        offset = fit.data.exposure.of_genes(candidates).offset
+        scores, shares = sample_components(fit.data.counts.take(candidates, axis=1), offset)
         residuals = Residuals(fit.count_model.models.of(genes)) if fit.count_model else None
         scale, deletion = sample_noise(residuals) if residuals else (np.full(samples, np.nan), np.empty((samples, 0)))
         groups, among_their_like = _noisy_groups(fit.stratum, scale), scale.copy()

@@ -1,6 +1,6 @@
 """Notices from the counts: reasons to doubt a stratum's results, each with its evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -49,17 +49,14 @@ def findings(diagnosis: Diagnosis, study: Study, counts_cells: bool) -> Iterator
     yield from (Notice(kind, message, fit.stratum.key) for kind, message in found)
 
 
-def suspect_units(diagnoses: Sequence[Diagnosis], most: int) -> dict[int, set[int]]:
-    """Dominant units, then those of outlier samples, worst first; for each stratum that has one, by its first row."""
-    scores: dict[tuple[int, int], float] = {}
-    for found in filter(_has_residuals, diagnoses):
-        stratum = found.fit.stratum
-        for place in sorted(np.flatnonzero(found.outlier), key=lambda place: found.outlier_score[place]):
-            scores[stratum.rows[0], stratum.units[place]] = found.outlier_score[place]
-        if (leads := _leads(found)) is not None:
-            scores[stratum.rows[0], int(leads.argmax())] = np.inf
-    worst = sorted(scores, key=scores.__getitem__, reverse=True)[:most]
-    return {first: {unit for other, unit in worst if other == first} for first, _ in worst}
+def suspicions(diagnosis: Diagnosis) -> dict[int, float]:
+    """The highest outlier score of each unit that has an outlier, and infinity for a dominant unit."""
+    if not _has_residuals(diagnosis):
+        return {}
+    units, score = diagnosis.fit.stratum.units, diagnosis.outlier_score
+    places = sorted(np.flatnonzero(diagnosis.outlier), key=score.__getitem__)
+    scores = {int(units[place]): float(score[place]) for place in places}
+    return scores if (leads := _leads(diagnosis)) is None else scores | {int(leads.argmax()): np.inf}
 
 
 def _has_residuals(diagnosis: Diagnosis) -> bool:

@@ -38,11 +38,11 @@ def influence(
     """`only` holds, for some strata by their first row, the units to leave out."""
     keys = [*study.table.stratum_keys, "contrast"]
 
-    def compared(case: _Case, pool: Executor) -> pl.DataFrame:
+    def compared(case: _Case) -> pl.DataFrame:
         stratum = case.fit.stratum
         kept = np.flatnonzero(stratum.units != case.unit)
-        without = case.fit.refitted(replace(stratum, rows=stratum.rows[kept]), kept, pool).results(
-            case.hypotheses, pool
+        without = case.fit.refitted(replace(stratum, rows=stratum.rows[kept]), kept, executor).results(
+            case.hypotheses, executor
         )
         both = case.with_all_units[[*keys, "gene", *COMPARED]].join(
             without[["contrast", "gene", *COMPARED]], on=["contrast", "gene"], suffix="_other", maintain_order="left"

@@ -1,8 +1,7 @@
 """The stage across strata: fit and test each one, then do what needs all of their results."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,28 +20,19 @@ from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.io.gene_names import gene_places
 from pbframe.numerics.arrays import Floats
 from pbframe.numerics.inference import benjamini_hochberg
-from pbframe.tasks import ordered_map, thread_count
+from pbframe.tasks import ordered_map
+from pbframe.threads import threads_of, using
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-@contextmanager
-def shared_pool(executor: Executor | None) -> Iterator[Executor]:
-    """One set of threads for all strata, unless the user brought an executor."""
-    if executor is not None:
-        yield executor
-    else:
-        with ThreadPoolExecutor(thread_count()) as pool:
-            yield pool
-
-
 def map_fits(
-    work: Callable[[Item, Executor], Result], items: Sequence[Item], executor: Executor | None, label: str
+    work: Callable[[Item], Result], items: Sequence[Item], executor: Executor | None, label: str
 ) -> list[Result]:
-    """Several strata at once, each submitting its blocks of genes to the one executor."""
-    with shared_pool(executor) as pool:
-        return list(ordered_map(lambda item: work(item, pool), items, label=label))
+    """Several strata at once, on threads. Each sends its blocks of genes to the executor."""
+    with using(threads_of(executor)):
+        return list(ordered_map(work, items, label=label))
 
 
 def fit_strata(study: Study, sums: Sums, profiles: Profiles, executor: Executor | None) -> list[StratumFit]:
@@ -54,20 +44,17 @@ def fit_strata(study: Study, sums: Sums, profiles: Profiles, executor: Executor 
     if profiles.counts_cells:
         offset = _abundance_offset(study, sums, reference, offset)
 
-    def fit(stratum: Stratum, pool: Executor) -> StratumFit:
+    def fit(stratum: Stratum) -> StratumFit:
         rows = stratum.rows
-        own_sums = (
-            sums if len(rows) == len(library_size) else sums.keep_profiles(np.isin(np.arange(len(library_size)), rows))
-        )
         own_offset = None if offset is None else offset[rows]
         return StratumFit.of(
             study.settings,
             stratum,
             study.hypotheses,
-            own_sums,
+            sums.of_profiles(rows),
             library_size[rows],
             own_offset,
-            pool,
+            executor,
             untestable=reference,
         )
 
@@ -93,7 +80,7 @@ def test_strata(
     fits: Sequence[StratumFit], hypotheses: Sequence[Hypothesis], executor: Executor | None
 ) -> pl.DataFrame:
     """The rows of `fit.results`."""
-    results = stacked(map_fits(lambda fit, pool: fit.results(hypotheses, pool), fits, executor, "Testing strata"))
+    results = stacked(map_fits(lambda fit: fit.results(hypotheses, executor), fits, executor, "Testing strata"))
     if len(fits) == len(hypotheses) == 1:
         adjusted = results["p_adj"].alias("p_adj_global")
     else:

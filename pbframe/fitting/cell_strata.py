@@ -34,8 +34,8 @@ def fit_cell_strata(study: Study, cells: PerCell, executor: Executor | None) -> 
     places = gene_places(every_gene, None if every_gene.height == sums.genes.height else sums.genes["gene"])
     fits, profile_sizes = [], np.bincount(cells._profiles, library_size).astype(float)
     for stratum in study.strata:
-        is_own = np.isin(np.arange(len(sums.counts)), cells._profiles[stratum.rows])
-        own, sizes = sums.keep_profiles(is_own), profile_sizes[is_own]
+        profiles = np.unique(cells._profiles[stratum.rows])
+        own, sizes = sums.of_profiles(profiles), profile_sizes[profiles]
         fit = unmodelled(study.settings, stratum, own, Depths.given(np.log(np.maximum(sizes, 1)), sizes))
         assert own.detected is not None
         reader, entries = cells._reader.of_cells(stratum.rows), own.detected.sum(axis=0, dtype=np.int64)[fit.tested]

@@ -8,6 +8,7 @@ from polars.io.plugins import register_io_source
 
 from pbframe.fitting.columns import keyed
 from pbframe.fitting.stratum_fit import StratumFit
+from pbframe.threads import Threads, threads_in_use, using
 
 # From a stratum, which of all genes are wanted, and the columns that are needed.
 Blocks = Callable[[StratumFit, np.ndarray, list[str]], Iterable[pl.DataFrame]]
@@ -15,6 +16,17 @@ Blocks = Callable[[StratumFit, np.ndarray, list[str]], Iterable[pl.DataFrame]]
 
 def lazy_table(fits: Sequence[StratumFit], genes: pl.DataFrame, schema: pl.Schema, blocks: Blocks) -> pl.LazyFrame:
     """A filter on the stratum and on the columns of `genes` spares the work for the others."""
+    threads = Threads(threads_in_use().limit)  # polars reads on a thread of its own, which knows of no limit
+
+    def limited(fit: StratumFit, wanted: np.ndarray, columns: list[str]) -> Iterator[pl.DataFrame]:
+        frames = None
+        while True:
+            with using(threads):
+                frames = frames or iter(blocks(fit, wanted, columns))
+                frame = next(frames, None)
+            if frame is None:
+                return
+            yield frame
 
     def read(
         columns: list[str] | None, predicate: pl.Expr | None, most: int | None, _: int | None
@@ -23,7 +35,7 @@ def lazy_table(fits: Sequence[StratumFit], genes: pl.DataFrame, schema: pl.Schem
         left, columns = np.inf if most is None else most, columns or list(schema)
         for fit in fits:
             wanted = _passing(keyed(fit.stratum, genes), predicate if most is None else None)
-            for frame in blocks(fit, wanted, columns) if wanted.any() else ():
+            for frame in limited(fit, wanted, columns) if wanted.any() else ():
                 frame, left = frame.head(int(min(left, frame.height)))[columns], left - frame.height
                 yield frame if predicate is None else frame.filter(predicate)
                 if left <= 0:

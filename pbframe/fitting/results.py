@@ -1,6 +1,7 @@
 """Turn a stratum's statistics into the rows of `fit.results`."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from pbframe.fitting.columns import EFFECT_COLUMNS, STATUS_CODE, TEST_COLUMNS, f
 from pbframe.methods.protocol import Statistics
 from pbframe.numerics import inference
 from pbframe.numerics.across_genes.shrinkage import shrink
-from pbframe.numerics.arrays import Flags, Floats
-from pbframe.tasks import ordered_map
+from pbframe.numerics.arrays import Floats
+from pbframe.tasks import ordered_map, together
 
 LN2 = float(np.log(2))
 GENE_WEIGHT = " gene weight"  # a column for the adjustment across strata, which then drops it
@@ -71,9 +72,16 @@ def result_rows(
 
 
 def _contrast_rows(settings: Settings, statistics: Statistics, gene_weights: Floats) -> ContrastRows:
+    tests, effects = together(partial(_tests, settings, statistics, gene_weights), partial(_effects, statistics))
+    numbers = tests.numbers | effects
+    if not (usable := tests.status != STATUS_CODE["not_converged"]).all():
+        numbers = {name: np.where(usable, values, np.nan) for name, values in numbers.items()}
+    return ContrastRows(numbers, tests.status)
+
+
+def _tests(settings: Settings, statistics: Statistics, gene_weights: Floats) -> ContrastRows:
     found = statistics.significance(settings)
-    usable = statistics.converged & np.isfinite(found.p_value) & np.isfinite(statistics.estimate)
-    p_value = np.where(usable, found.p_value, np.nan)
+    p_value = np.where(statistics.is_usable, found.p_value, np.nan)
     p_adjusted = inference.benjamini_hochberg(p_value, gene_weights)
     numbers = {
         "statistic": found.statistic,
@@ -83,17 +91,16 @@ def _contrast_rows(settings: Settings, statistics: Statistics, gene_weights: Flo
         "p_adj": p_adjusted,
         GENE_WEIGHT: gene_weights,
     }
-    if not statistics.verdict.hypothesis.joint:
-        numbers |= _effects(statistics, usable)
     status = np.where(statistics.unbounded, STATUS_CODE["zero_group"], STATUS_CODE["ok"])
     status[statistics.influential(settings, found, p_adjusted, gene_weights)] = STATUS_CODE["influential"]
-    if not usable.all():
-        status[~usable] = STATUS_CODE["not_converged"]
-        numbers = {name: np.where(usable, values, np.nan) for name, values in numbers.items()}
+    status[np.isnan(p_value)] = STATUS_CODE["not_converged"]
     return ContrastRows(numbers, status)
 
 
-def _effects(statistics: Statistics, usable: Flags) -> dict[str, Floats]:
+def _effects(statistics: Statistics) -> dict[str, Floats]:
+    if statistics.verdict.hypothesis.joint:
+        return {}
+    usable = statistics.is_usable
     log2_fc, std_error = statistics.estimate / LN2, statistics.std_error / LN2
     statistic = np.sqrt(statistics.chi_squares[0])
     low, high = inference.interval(log2_fc, std_error, statistic, statistics.df_den)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -29,6 +29,7 @@ from pbframe.methods.registry import TESTS, method_class
 from pbframe.numerics import inference
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.exposure import Exposure
+from pbframe.threads import concurrent_property
 
 # A step that may add covariates to the design, or change the offsets and prior weights, once the counts are known.
 Extension = Callable[[Observations], Observations]
@@ -105,12 +106,12 @@ class StratumFit:
     def stratum(self) -> Stratum:
         return self.data.stratum
 
-    @cached_property
+    @concurrent_property
     def tested(self) -> Ints:
         """The places, among all genes, of those in `data`."""
         return np.flatnonzero(self.filter_status == STATUS_CODE["ok"])
 
-    @cached_property
+    @concurrent_property
     def _gene_weights(self) -> Callable[[Verdict], Floats]:
         if self.settings.min_count != "auto" or self.method is None:
             return lambda _: np.ones(len(self.tested))

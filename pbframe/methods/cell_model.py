@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ from pbframe.numerics.single_cells.cell_design import CellDesign
 from pbframe.numerics.single_cells.cell_errors import ContrastErrors, contrast_errors
 from pbframe.numerics.single_cells.cell_fit import CellFits, fit_cells
 from pbframe.tasks import ordered_map
+from pbframe.threads import concurrent_property
 
 TYPICAL_GENES, LEAST_TYPICAL_VARIANCE = 1000, 0.005
 # Units that differ much in a gene's level tend to differ in its slopes, by about this share of that variance.
@@ -89,15 +90,15 @@ class CellModel(Method):
         coefficients = self.fits.coefficients - np.linalg.pinv(rows) @ (shifts * is_difference)
         return contrast_errors(self.design, self.fits._replace(coefficients=coefficients), rows)
 
-    @cached_property
+    @concurrent_property
     def _abundant(self) -> Flags:
         return self.data.abundance >= np.sort(self.data.abundance)[-TYPICAL_GENES:][0]
 
-    @cached_property
+    @concurrent_property
     def _typical_unit_variance(self) -> float:
         return max(float(np.median(self.fits.unit_variance[self._abundant])), LEAST_TYPICAL_VARIANCE)
 
-    @cached_property
+    @concurrent_property
     def _clear_unit_variance(self) -> Floats:
         """Each gene's, less twice the error that it would have at zero: in a sparse gene it is mostly noise."""
         error = np.sqrt(2 / np.square(self.design.by_unit(self.fits.information[:, :, 0, 0])).sum(axis=1))
@@ -162,7 +163,8 @@ class CellModel(Method):
     def describe_unit_scores(self, verdicts: Sequence[Verdict]) -> str:
         return ""
 
-    def arrays(self) -> dict[str, Floats]:
+    def gene_columns(self) -> dict[str, Floats]:
+        """It has no residuals."""
         own = {"dispersion_raw": self.fits.dispersion, "dispersion": self.fits.dispersion}
         return own if self.data.stratum.is_paired else own | {"unit_variance": self.fits.unit_variance}
 

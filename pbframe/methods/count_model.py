@@ -12,9 +12,8 @@ from pbframe.methods.observations import Observations
 from pbframe.numerics import dispersion
 from pbframe.numerics.across_genes.moderation import keep_between, moderate_cv2
 from pbframe.numerics.across_genes.trend import Smoother
-from pbframe.numerics.arrays import Flags, Floats, Ints, dense_floats
+from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.gene_models import GeneModels, GlmFit, fit_block
-from pbframe.numerics.likelihood import count_constant, log_likelihood
 
 DISPERSION_METHODS = {
     "shrunk": "Dispersions were estimated by Cox-Reid adjusted likelihood and moderated across genes.",
@@ -49,7 +48,7 @@ class CountModel:
 
     models: GeneModels
     converged: Flags
-    deviance: Floats
+    deviance: Floats  # at the dispersion with which the coefficients were fitted
     variances: Mapping[str, VarianceEstimate]  # `dispersion` first, then any of random terms
 
     @classmethod
@@ -65,17 +64,9 @@ class CountModel:
             columns |= {f"{name}_raw": estimate.raw, f"{name}_trend": estimate.trend, name: estimate.final}
         return columns
 
-    def log_likelihood(self) -> Floats:
-        return self.models.map(_log_likelihood_block, None)
-
     def squared_unit_effects(self, genes: Ints) -> Floats | float:
         """units x genes: each unit's random effect, standardised and squared. Zero, since this model has none."""
         return 0.0
-
-
-def _log_likelihood_block(models: GeneModels) -> Floats:
-    counts = dense_floats(models.counts)
-    return log_likelihood(counts, models.log_mean(), models.count_dispersion) + count_constant(counts)
 
 
 def fit_count_model(data: Observations, estimator: str | float, executor: Executor | None) -> CountModel:
@@ -98,9 +89,19 @@ def _dispersions(
     own = models.map(partial(dispersion.by_likelihood, cox_reid=estimator != "mle"), executor, label)
     if estimator != "shrunk":
         return VarianceEstimate.unmoderated(own.dispersion), own.converged
+    return _moderated(own, abundance), own.converged
+
+
+def with_own_dispersions(models: GeneModels, fit: GlmFit, abundance: Floats) -> CountModel:
+    """For models that were fitted at another dispersion. Each gene gets its own, and keeps its coefficients."""
+    estimate = _moderated(models.map(dispersion.at_fitted_means, None), abundance)
+    return CountModel.of(replace(models, dispersion=estimate.final), fit, fit.converged, {"dispersion": estimate})
+
+
+def _moderated(own: dispersion.DispersionFit, abundance: Floats) -> VarianceEstimate:
     cv2 = moderate_cv2(own.cv2, own.poisson_cv2, own.df, Smoother(abundance))
     trend, posterior = cv2.trend - own.poisson_cv2, cv2.posterior - own.poisson_cv2
-    return VarianceEstimate.moderated(own.dispersion, trend, posterior), own.converged
+    return VarianceEstimate.moderated(own.dispersion, trend, posterior)
 
 
 def describe_dispersion(estimator: str | float) -> str:

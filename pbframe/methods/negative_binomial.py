@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +23,7 @@ from pbframe.numerics.gene_models import GeneModels, GlmEstimates, estimate_bloc
 from pbframe.numerics.layout import Combinations
 from pbframe.numerics.nested import NestedDesigns
 from pbframe.numerics.small_counts import MomentTable, moment_table
+from pbframe.threads import concurrent_property
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,16 +88,16 @@ class NegativeBinomialMethod(Method):
         """combinations x genes."""
         return np.broadcast_to(self.scale.df, unbounded.shape)
 
-    @cached_property
+    @concurrent_property
     def table(self) -> MomentTable:
         """At the typical dispersion. The moments depend on it only weakly."""
         return moment_table(float(np.median(self.models.dispersion)), self.data.exposure.prior_weights)
 
-    @cached_property
+    @concurrent_property
     def working_model(self) -> WorkingModel:
         return WorkingModel.of_counts(self.models, self.table)
 
-    @cached_property
+    @concurrent_property
     def _unit_scaler(self) -> UnitScaler:
         return UnitScaler(self.data, self.working_model, borrows=self.settings.dispersion == "shrunk")
 
@@ -160,7 +161,7 @@ class KnownDispersionMethod(NegativeBinomialMethod):
         scale = Scale.known(fitted.models.size)
         return cls(data, settings, fitted.converged, fitted.models, fitted.deviance, scale, fitted)
 
-    @cached_property
+    @concurrent_property
     def count_model(self) -> CountModel:
         return self.fitted
 

@@ -14,7 +14,8 @@ from pbframe.numerics.arrays import Flags, Floats, gene_blocks, join_blocks
 from pbframe.numerics.gene_models import GeneModels, deviances_of
 from pbframe.numerics.irls import Problem, Solution
 from pbframe.numerics.nested import NestedDesigns
-from pbframe.tasks import ordered_map, with_progress
+from pbframe.progress import with_progress
+from pbframe.tasks import ordered_map
 
 
 class NullFit(NamedTuple):

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,7 +18,9 @@ from pbframe.methods.working_fit import WorkingModel
 from pbframe.numerics import inference
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.layout import Combinations
+from pbframe.numerics.residuals import gene_diagnostics
 from pbframe.numerics.small_counts import moment_table
+from pbframe.threads import concurrent_property
 
 
 class Significance(NamedTuple):
@@ -41,6 +42,11 @@ class Statistics:
     chi_squares: Mapping[float, Floats]  # at each null value of the contrast, already divided by the gene's scale
     df_num: int
     df_den: Floats  # infinite where the scale is taken as known
+
+    @property
+    def is_usable(self) -> Flags:
+        numbers = np.isnan(self.df_den), *map(np.isnan, self.chi_squares.values())
+        return self.converged & np.isfinite(self.estimate) & ~np.logical_or.reduce(numbers)
 
     def significance(self, settings: Settings, genes: slice | np.ndarray = slice(None)) -> Significance:
         df_den, estimate = self.df_den[genes], self.estimate[genes]
@@ -115,6 +121,11 @@ class Method(ABC):
         """Its own estimates for each gene, by the name of their column in `fit.genes`."""
         return {}
 
+    def gene_columns(self) -> dict[str, Floats]:
+        """All that `fit.genes` shows of the model: `arrays`, and the count model's variances and goodness of fit."""
+        goodness = self.count_model.models.map(gene_diagnostics, None)
+        return {**self.count_model.arrays(), **self.arrays(), **goodness._asdict()}
+
     def log_expected_counts(self, rows: Combinations, executor: Executor | None) -> Estimates:
         """At these rows of the design and an offset of zero. A method that models something else overrides this."""
         return self.estimates(rows, executor)
@@ -123,12 +134,12 @@ class Method(ABC):
         """Of one combination on the stratum's basis. `tamed` suits estimates that were shrunk for outliers."""
         return errors_of_model(self.data, self.working_model, weights, executor, tamed)
 
-    @cached_property
+    @concurrent_property
     def count_model(self) -> CountModel:
         """An NB model with a dispersion for each gene, which residuals and other diagnostics need."""
         return fit_count_model(self.data, "shrunk", None)
 
-    @cached_property
+    @concurrent_property
     def working_model(self) -> WorkingModel:
         """For questions that combine strata or genes, and so need each unit's part in an estimate."""
         models = self.count_model.models

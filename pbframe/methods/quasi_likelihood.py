@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pbframe.design.settings import Settings
+from pbframe.methods.count_model import CountModel, with_own_dispersions
 from pbframe.methods.negative_binomial import NegativeBinomialMethod
 from pbframe.methods.observations import Observations
 from pbframe.methods.protocol import Description
@@ -22,6 +23,7 @@ from pbframe.numerics.across_genes.trend import Smoother
 from pbframe.numerics.arrays import Floats
 from pbframe.numerics.gene_models import GeneModels, GlmFit, deviances_of
 from pbframe.numerics.small_counts import MomentTable, corrected_deviance, moment_table
+from pbframe.threads import concurrent_property
 
 # The working dispersion comes from the most abundant tenth of the genes, within these limits.
 ABUNDANT_SHARE, LEAST_ABUNDANT_GENES = 0.1, 100
@@ -92,6 +94,13 @@ class QuasiLikelihood(NegativeBinomialMethod):
         models = replace(models, coefficients=found.glm.coefficients)
         scale = quasi_scale(found, Smoother(data.abundance))
         return cls(data, settings, found.glm.converged, models, found.glm.deviance, scale)
+
+    @concurrent_property
+    def count_model(self) -> CountModel:
+        poisson = dispersion.poisson_cv2(self.models.counts)
+        implied = np.maximum(self.scale.value * (self.models.dispersion + poisson) - poisson, 0)
+        fit = GlmFit(self.models.coefficients, self.converged, self.deviance)
+        return with_own_dispersions(replace(self.models, dispersion=implied), fit, self.data.abundance)
 
     def arrays(self) -> dict[str, Floats]:
         return {"working_dispersion": self.models.dispersion, "quasi_dispersion": self.scale.value}

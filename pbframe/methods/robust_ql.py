@@ -42,12 +42,13 @@ from pbframe.numerics.robust.clipping import (
 )
 from pbframe.numerics.robust.unit_scores import regress_clipped_units
 from pbframe.numerics.small_counts import CentredResiduals, MomentTable, centred_residuals
+from pbframe.tasks import together
 
 # The cap keeps a fold change near zero from being significant.
 MOST_T_OVER_QL_T = 1.1
 # The robust statistic, as a share of `ql`'s, below which a few samples and not rounding made the difference.
 INFLUENCED_SHARE = 0.75
-LEAST_CALLABLE_CHI_SQUARE = 1.0  # a smaller one has a p-value far above any false discovery rate
+LEAST_CALLABLE_CHI_SQUARE = 2.0  # a smaller one has a p-value above the false discovery rate, even on one side
 
 
 class RobustQuasiFit(NamedTuple):
@@ -215,15 +216,19 @@ class RobustQuasiLikelihood(RobustTest, QuasiLikelihood):
         models, table = at_working_dispersion(data)
         quasi, residuals = models.map(partial(_robust_block, table), executor, "Fitting genes")
         smoother, floor = Smoother(data.abundance), CLIPPED_NORMAL_VARIANCE * quasi.poisson_scale
+        scale, clipped = together(
+            partial(quasi_scale, quasi, smoother),
+            partial(moderate_mixture, residuals.clipped_variance, residuals.df, floor, smoother),
+        )
         return cls(
             data,
             settings,
             converged=quasi.glm.converged,
             models=replace(models, coefficients=quasi.glm.coefficients),
             deviance=quasi.glm.deviance,
-            scale=quasi_scale(quasi, smoother),
+            scale=scale,
             residuals=residuals,
-            clipped_scale=Scale.of(moderate_mixture(residuals.clipped_variance, residuals.df, floor, smoother), floor),
+            clipped_scale=Scale.of(clipped, floor),
         )
 
     def sample_task(self, task: NullTask) -> NullTask:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ from pbframe.numerics.least_squares import Projector, fitted
 from pbframe.numerics.linear import combine
 from pbframe.numerics.nested import NestedDesigns
 from pbframe.numerics.small_counts import CentredResiduals
+from pbframe.threads import concurrent_property
 
 SPAN = 0.5  # of the genes, in each window of the mean-variance trend
 
@@ -76,12 +77,12 @@ class Voom(Method):
         found = self.data.unfitted_models().map(task, executor)
         return Estimates(found.value, found.variance, np.broadcast_to(self.scale.df, found.value.shape))
 
-    @cached_property
+    @concurrent_property
     def working_model(self) -> WorkingModel:
         fit = partial(_working_fit, self.trend)
         return WorkingModel(self.data.unfitted_models(), fit, fit, self.poisson_scale)
 
-    @cached_property
+    @concurrent_property
     def _unit_scaler(self) -> UnitScaler:
         return UnitScaler(self.data, self.working_model, borrows=True)
 

@@ -3,8 +3,11 @@
 Matrices are samples x genes, so that the inner loop of every kernel runs over genes and vectorises.
 """
 
+from collections import deque
 from collections.abc import Iterable
+from math import prod
 from typing import Any, TypeVar, cast
+from weakref import finalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,24 +18,48 @@ Flags = NDArray[np.bool_]
 Counts = NDArray[Any]  # int64, or float64 where counts are estimated
 PerGene = TypeVar("PerGene")  # an array whose last axis is the genes, or a named tuple of such
 
-BLOCK_VALUES = 80_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
+BLOCK_VALUES = 160_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
+MOST_SPARE_BUFFERS = 64
 VECTOR_GENES = 32  # a block's width is a multiple of this, so that vector instructions have no remainder
 
-# glibc hands a block's temporaries back to the system, and faults them in again for the next, until it has once seen a
-# larger buffer freed. This one is never touched, so it costs no memory.
-np.empty(30 * 2**20, np.uint8)
+
+_spare_buffers: deque[bytearray] = deque(maxlen=MOST_SPARE_BUFFERS)
+
+
+def block_buffer(shape: tuple[int, ...]) -> Floats:
+    """Like `np.empty`, in memory that an earlier block has finished with.
+
+    Memory that is handed back to the system must be faulted in again, which costs as much as the arithmetic on it.
+    """
+    size = prod(shape)
+    if not BLOCK_VALUES // 8 < size <= BLOCK_VALUES:
+        return np.empty(shape)
+    try:
+        memory = _spare_buffers.pop()
+    except IndexError:
+        memory = bytearray(8 * BLOCK_VALUES)
+    values = np.frombuffer(memory, count=size)
+    finalize(values, _spare_buffers.append, memory).atexit = False  # once no view of it is left
+    return values.reshape(shape)
 
 
 def gene_blocks(samples: int, genes: int) -> list[slice]:
     """Blocks that depend on the shape alone, so that results do not depend on who computes them."""
-    width = VECTOR_GENES * min(max(2, BLOCK_VALUES // (samples * VECTOR_GENES)), 256)
+    widest = min(max(2, BLOCK_VALUES // (samples * VECTOR_GENES)), 256)
+    vectors = -(-genes // VECTOR_GENES)
+    count = -(-vectors // widest)
+    count += count % 2 if samples * genes > BLOCK_VALUES // 4 else 0  # so that few blocks still share out evenly
+    width = VECTOR_GENES * -(-vectors // count) if genes else 1
     return [slice(start, min(start + width, genes)) for start in range(0, genes, width)]
 
 
 def dense_floats(values: NDArray[Any]) -> Floats:
     """The one layout that kernels are compiled for."""
-    array = np.ascontiguousarray(values, dtype=np.float64)
-    return array if array.flags.writeable else array.copy()
+    if values.dtype == np.float64 and values.flags.c_contiguous and values.flags.writeable:
+        return values
+    copy = block_buffer(values.shape)
+    copy[...] = values
+    return copy
 
 
 def dot(left: Floats, right: Floats) -> Floats:

@@ -10,15 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from pbframe.numerics import irls
-from pbframe.numerics.arrays import Flags, Floats, Ints, for_genes
+from pbframe.numerics.arrays import Flags, Floats, Ints, dense_floats, for_genes, join_blocks
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.irls import Solution
 from pbframe.numerics.least_squares import AnyDesign, Projector
-from pbframe.numerics.likelihood import log_likelihood, moments
-from pbframe.numerics.search import Objective, maximise
+from pbframe.numerics.likelihood import Dispersion, dispersion_derivatives, log_likelihood, moments
+from pbframe.numerics.search import Objective, Optimum, climb, maximise
+from pbframe.tasks import ordered_map
 
 LARGEST_DISPERSION = 1e4
 TOLERANCE = 3e-3  # on the last step; the error left is about its square
+TOLERANCE_AT_FITTED_MEANS = 0.1
+NEAREST_TO_BOUND = 0.01  # in log CV²: nearer to α = 0, the derivatives' terms cancel
 # In a group of zeros the fitted means fall with every step of the solver. Their weights are held at this floor, so that
 # a determinant does not depend on how many steps were taken.
 SMALLEST_WEIGHT = 1e-6
@@ -100,6 +103,36 @@ def by_likelihood(models: GeneModels, cox_reid: bool) -> DispersionFit:
         high=np.log([poisson + LARGEST_DISPERSION]),
         tolerance=TOLERANCE,
     )
+    return _dispersion_fit(models, poisson, best)
+
+
+def at_fitted_means(models: GeneModels) -> DispersionFit:
+    """Cox-Reid's estimate with the means and leverages held as they are, from the models' own α as a start.
+
+    Means hardly depend on α, so this is close to `by_likelihood`, and needs no fit.
+    """
+    counts, factors = dense_floats(models.counts), models.count_dispersion.by_sample
+    means, weights = models.moments(models.log_mean())
+    arrays, poisson = (counts, means, Projector(models.design, weights).leverages()), poisson_cv2(counts)
+
+    def derivatives(genes: Ints, log_cv2: Floats, floor: Floats) -> tuple[Floats, Floats, Floats]:
+        inside = np.maximum(log_cv2, floor + NEAREST_TO_BOUND)
+        own_counts, own_means, leverages = (
+            arrays if len(genes) == models.size else (for_genes(one, genes) for one in arrays)
+        )
+        first, second = dispersion_derivatives(
+            own_counts, own_means, leverages, Dispersion(excess_over(poisson[genes], inside[0]), factors)
+        )
+        slope = np.exp(inside) * first
+        curvature = -np.exp(2 * inside) * second - slope
+        return np.zeros(len(genes)), slope + curvature * (inside - log_cv2), curvature[None]
+
+    low, high = np.log([poisson]), np.log([poisson + LARGEST_DISPERSION])
+    best = climb(derivatives, np.log([models.dispersion + poisson]), low, high, TOLERANCE_AT_FITTED_MEANS)
+    return _dispersion_fit(models, poisson, best)
+
+
+def _dispersion_fit(models: GeneModels, poisson: Floats, best: Optimum) -> DispersionFit:
     log_cv2, slope, curvature = best.point[0], best.slope[0], best.curvature[0, 0]
     df = np.clip(2 * (curvature - slope), 1e-3, max(len(models.counts) - models.design.columns, 1))
     cv2 = continued_past_bound(np.exp(log_cv2), slope, df)
@@ -113,15 +146,17 @@ def continued_past_bound(variance: Floats, slope: Floats, df: Floats | float) ->
 
 def common(models: GeneModels, largest: float) -> float:
     """The one α with the highest Cox-Reid likelihood over all these genes."""
-    likelihood = DispersionLikelihood(models, cox_reid=True)
-    poisson = np.median(poisson_cv2(likelihood.problem.counts), keepdims=True)
+    parts = list(ordered_map(lambda genes: DispersionLikelihood(models.of(genes), cox_reid=True), models.blocks()))
+    poisson = np.median(poisson_cv2(models.counts), keepdims=True)
 
     def objective(log_cv2: Floats) -> Floats:
-        return likelihood(np.repeat(excess_over(poisson, log_cv2[0]), models.size)).mean(keepdims=True)
+        dispersion = excess_over(poisson, log_cv2[0])
+        by_gene = ordered_map(lambda likelihood: likelihood(np.repeat(dispersion, len(likelihood.start))), parts)
+        return join_blocks(by_gene).mean(keepdims=True)
 
     best = maximise(
         lambda _: objective,
-        start=np.log([likelihood.start.mean() + poisson]),
+        start=np.log([join_blocks(part.start for part in parts).mean() + poisson]),
         low=np.log([poisson]),
         high=np.log([poisson + largest]),
         tolerance=0.1,

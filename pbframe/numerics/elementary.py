@@ -1,9 +1,11 @@
-"""exp, log and the remainder of Stirling's series, without branches or libm calls, so that loops vectorise."""
+"""exp, log and parts of the gamma function, without branches or libm calls, so that loops vectorise."""
 
 import numpy as np
 
-from pbframe.numerics.jit import inlined
+from pbframe.numerics.arrays import Floats
+from pbframe.numerics.jit import inlined, kernel
 
+DIGAMMA_SHIFT = 1.5
 _LN2_HIGH, _LN2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
@@ -58,3 +60,20 @@ def stirling_remainder(z: float) -> float:
     s4 = s * s * s * s
     recurrence = -(x + 0.5) * log(x * u) - log(rising * s4 / u) - 8.0
     return series + (recurrence if small else 0.0)
+
+
+@inlined
+def polygamma_parts(z: float) -> tuple[float, float]:
+    """ψ(z) - log(z + DIGAMMA_SHIFT), and ψ'(z). Two steps of the recurrence leave a series that is good to 0.001."""
+    over_all = 1.0 / (z * (z + 1.0) * (z + DIGAMMA_SHIFT))
+    a, b, v = over_all * (z + 1.0) * (z + DIGAMMA_SHIFT), over_all * z * (z + DIGAMMA_SHIFT), over_all * z * (z + 1.0)
+    s = v * v
+    return s * (1 / 24 - s * (7 / 960)) - a - b, a * a + b * b + v * (1.0 - s * (1 / 12 - s * (7 / 240)))
+
+
+@kernel
+def exponentiate(values: Floats) -> None:
+    """A matrix, in place. Several times as fast as numpy, on processors where that does not vectorise."""
+    for i in range(len(values)):
+        for g in range(values.shape[1]):
+            values[i, g] = exp(values[i, g])

@@ -4,17 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Flags, Floats, for_genes
+from pbframe.numerics.arrays import Flags, Floats, block_buffer, for_genes
 from pbframe.numerics.elementary import exp, log
 from pbframe.numerics.jit import kernel
-from pbframe.numerics.layout import Design
-from pbframe.numerics.least_squares import AnyDesign, Projector, log_means
+from pbframe.numerics.least_squares import (
+    AnyDesign,
+    Projector,
+    fitted,
+    fixed_level_totals,
+    log_means,
+    system_of,
+    zero_coefficients,
+)
 from pbframe.numerics.likelihood import Dispersion
-from pbframe.numerics.linear import Coefficients, factorise, predict, solve
-from pbframe.numerics.sparse.system import SparseDesign, SparseSystem
+from pbframe.numerics.linear import Coefficients
+from pbframe.numerics.sparse.system import SparseDesign
 
 MAX_STEPS = 200
-TOLERANCE = 1e-8  # on the deviance that the last step gained; the error left is about its square
+# A gene has converged once a step gains less deviance than the first, or moves no log mean by the second. The error
+# that is left is about the square of that step.
+LEAST_GAIN, LEAST_MOVE = 1e-8, 5e-4
 EMPTY_LEVEL_START = (
     -40.0
 )  # the log mean at which a level with no counts starts, to spare its walk towards minus infinity
@@ -60,24 +69,19 @@ def fit(design: AnyDesign, problem: Problem, offset: Floats, starting_means: Flo
     `offset` is samples x genes, or samples x 1.
     """
     counts = problem.counts
-    weights, response = _log_linear(counts if starting_means is None else starting_means, problem.dispersion, offset)
+    weights, response = block_buffer(counts.shape), block_buffer(counts.shape)
+    _log_linear(counts if starting_means is None else starting_means, problem.dispersion, offset, weights, response)
     coefficients = Projector(design, weights, problem.precision).solved(response)
-    if isinstance(design, SparseDesign):
-        coefficients.levels[: design.fixed_levels] += EMPTY_LEVEL_START * (
-            design.transposed(counts)[: design.fixed_levels] == 0
-        )
-    else:
-        _lower_empty_levels(design, counts, coefficients.levels)
+    del weights, response
+    totals = fixed_level_totals(design, counts)
+    coefficients.levels[: len(totals)] += EMPTY_LEVEL_START * (totals == 0)
     start = Solution(log_means(design, coefficients, offset), coefficients, np.zeros(counts.shape[1], dtype=np.bool_))
     return refine(design, problem, start)
 
 
 def refine(design: AnyDesign, problem: Problem, solution: Solution, steps: int = MAX_STEPS) -> Solution:
     """Move a solution, in place, to the optimum of this problem."""
-    if isinstance(design, SparseDesign):
-        steps -= _sparse_newton(design, problem, solution, steps)
-    else:
-        steps -= _newton(design, problem, solution, steps)
+    steps -= _newton(design, problem, solution, steps)
     slow = np.flatnonzero(~solution.converged)
     if len(slow) and steps > 0:
         solution.put(slow, refine(design, problem.of(slow), for_genes(solution, slow), steps))
@@ -85,70 +89,35 @@ def refine(design: AnyDesign, problem: Problem, solution: Solution, steps: int =
 
 
 @kernel
-def _log_linear(means: Floats, dispersion: Dispersion, offset: Floats) -> tuple[Floats, Floats]:
-    """The working weights at these means, and the weights times the log means less the offset."""
+def _log_linear(means: Floats, dispersion: Dispersion, offset: Floats, weights: Floats, response: Floats) -> None:
+    """Fill in the working weights at these means, and the weights times the log means less the offset."""
     by_gene, by_sample = dispersion
-    samples, genes = means.shape
-    weights, response = np.empty_like(means), np.empty_like(means)
-    for i in range(samples):
-        factor = by_sample[i]
-        for g in range(genes):
+    is_shared = offset.shape[1] == 1
+    for i in range(len(means)):
+        factor, shared = by_sample[i], offset[i, 0]
+        for g in range(len(by_gene)):
             mean = means[i, g] + 0.1  # so that a zero has a log
             weights[i, g] = mean / (1.0 + by_gene[g] * factor * mean)
-            response[i, g] = log(mean)
-        if offset.shape[1] == 1:
-            shared = offset[i, 0]
-            for g in range(genes):
-                response[i, g] = weights[i, g] * (response[i, g] - shared)
-        else:
-            for g in range(genes):
-                response[i, g] = weights[i, g] * (response[i, g] - offset[i, g])
-    return weights, response
+            response[i, g] = weights[i, g] * (log(mean) - (shared if is_shared else offset[i, g]))
 
 
-@kernel
-def _lower_empty_levels(design: Design, counts: Floats, by_level: Floats) -> None:
-    totals = np.zeros(by_level.shape)
-    for i in range(len(counts)):
-        level = design.codes[i]
-        if level >= 0:
-            for g in range(counts.shape[1]):
-                totals[level, g] += counts[i, g]
-    for level in range(design.levels):
-        for g in range(counts.shape[1]):
-            by_level[level, g] += EMPTY_LEVEL_START if totals[level, g] == 0.0 else 0.0
-
-
-@kernel
-def _newton(design: Design, problem: Problem, solution: Solution, most: int) -> int:
+def _newton(design: AnyDesign, problem: Problem, solution: Solution, most: int) -> int:
     """Step until few genes are left, which the caller then packs into a smaller block. Returns the steps taken."""
-    weights, scores = np.empty_like(problem.counts), np.empty_like(problem.counts)
-    step = Coefficients(np.empty_like(solution.coefficients.levels), np.empty_like(solution.coefficients.dense))
-    no_offset = np.zeros(len(weights))
-    solution.converged[:] = False
-    for taken in range(most):
-        derivatives(problem, solution.log_mean, scores, weights)
-        step.levels[:], step.dense[:] = 0.0, 0.0
-        solve(design, factorise(design, weights), scores, step)
-        if _take_step(problem.dispersion, solution, weights, step, predict(design, step, no_offset)):
-            return taken + 1
-    return most
-
-
-def _sparse_newton(design: SparseDesign, problem: Problem, solution: Solution, most: int) -> int:
-    """The same for a sparse design, with the penalty on its random effects."""
-    weights, scores = np.empty_like(problem.counts), np.empty_like(problem.counts)
+    weights, scores = block_buffer(problem.counts.shape), block_buffer(problem.counts.shape)
+    genes, log_dispersion = weights.shape[1], Dispersion(*(np.log(part + 1e-100) for part in problem.dispersion))
     solution.converged[:] = False
     for taken in range(most):
         derivatives(problem, solution.log_mean, scores, weights)
         # `solve` adds the counts' score to what `step` holds: the gradient of the other terms.
-        from_penalty = design.times_blocks(-problem.precision, solution.coefficients.levels)
-        step = Coefficients(from_penalty, np.zeros_like(solution.coefficients.dense))
+        step = zero_coefficients(design, genes)
+        if isinstance(design, SparseDesign):
+            step.levels[:] = design.times_blocks(-problem.precision, solution.coefficients.levels)
         if len(problem.added_score):
             step.levels[:] += problem.added_score[: design.levels]
             step.dense[:] += problem.added_score[design.levels :]
-        SparseSystem(design, weights, problem.precision).solve(scores, step)
-        if _take_step(problem.dispersion, solution, weights, step, design.fitted(step)):
+        system_of(design, weights, problem.precision).solve(scores, step)
+        change = fitted(design, step, out=scores)
+        if _take_step(log_dispersion, solution, weights, step, change, np.zeros((3, genes))) * 8 < genes:
             return taken + 1
     return most
 
@@ -167,41 +136,35 @@ def derivatives(problem: Problem, log_mean: Floats, scores: Floats, weights: Flo
 
 
 @kernel
-def _take_step(dispersion: Dispersion, solution: Solution, weights: Floats, step: Coefficients, change: Floats) -> bool:
-    """`change` is what the whole step does to the log means. Says whether under an eighth of the genes are left."""
-    by_gene, by_sample = dispersion
+def _take_step(
+    log_dispersion: Dispersion, solution: Solution, weights: Floats, step: Coefficients, change: Floats, zeros: Floats
+) -> int:
+    """`change` is what the whole step does to the log means, and `zeros` a buffer. Returns the genes that are left."""
+    by_gene, by_sample = log_dispersion
     log_mean, coefficients, converged = solution
-    samples, genes = change.shape
-    deviance_gain, total_weight = np.zeros(genes), np.zeros(genes)
-    largest_move, step_length = np.zeros(genes), np.empty(genes)
-    log_size = np.empty(genes)  # log(1/α): about the log mean at which a count's curvature peaks
-    for g in range(genes):
-        log_size[g] = -log(by_gene[g] + 1e-100)
-    for i in range(samples):
-        log_factor = log(by_sample[i])
-        for g in range(genes):
+    gain, largest, length = zeros[0], zeros[1], zeros[2]  # `length` first holds the largest move that could overshoot
+    for i in range(len(change)):
+        log_factor = by_sample[i]
+        for g in range(len(gain)):
             move = change[i, g]
-            deviance_gain[g] += weights[i, g] * move * move
-            total_weight[g] += weights[i, g]
-            # Below the peak, a falling mean only loses curvature, so it cannot overshoot and does not count.
-            counted = abs(move) if log_mean[i, g] + log_factor > log_size[g] else move
-            largest_move[g] = counted if counted > largest_move[g] else largest_move[g]
+            gain[g] += weights[i, g] * (move * move - 1e-14)  # beyond rounding
+            largest[g] = abs(move) if abs(move) > largest[g] else largest[g]
+            # A count's curvature peaks near a mean of 1/α. Below that, a falling mean cannot overshoot.
+            counted = abs(move) if log_mean[i, g] + log_factor + by_gene[g] > 0 else move
+            length[g] = counted if counted > length[g] else length[g]
     left = 0
-    for g in range(genes):
+    for g in range(len(gain)):
         # The third derivative never exceeds the second, so a move of δ cut to log(1 + δ) needs no line search.
-        allowed_move = max(1.0, log(1.0 + largest_move[g]))
-        step_length[g] = 0.0 if converged[g] else min(1.0, allowed_move / (largest_move[g] + 1e-100))
-        rounding = 1e-14 * total_weight[g]
-        converged[g] |= deviance_gain[g] < TOLERANCE + rounding
+        allowed_move = log(1.0 + length[g]) if length[g] > np.e - 1 else 1.0
+        length[g] = 0.0 if converged[g] else 1.0 if length[g] <= 1.0 else allowed_move / length[g]
+        converged[g] |= (gain[g] < LEAST_GAIN) | (largest[g] < LEAST_MOVE)
         left += not converged[g]
-    _advance(log_mean, change, step_length)
-    _advance(coefficients.levels, step.levels, step_length)
-    _advance(coefficients.dense, step.dense, step_length)
-    return left * 8 < genes
-
-
-@kernel
-def _advance(values: Floats, step: Floats, length: Floats) -> None:
-    for i in range(len(values)):
-        for g in range(len(length)):
-            values[i, g] += length[g] * step[i, g]
+    for values, whole_step in (
+        (log_mean, change),
+        (coefficients.levels, step.levels),
+        (coefficients.dense, step.dense),
+    ):
+        for i in range(len(values)):
+            for g in range(len(length)):
+                values[i, g] += length[g] * whole_step[i, g]
+    return left

@@ -1,6 +1,5 @@
 """Compile kernels with numba, cached under a key that covers every kernel source."""
 
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
@@ -11,7 +10,7 @@ import numba
 from numba.core import event
 
 from pbframe.numerics.kernel_cache import KernelCache
-from pbframe.tasks import on_terminal
+from pbframe.progress import say
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,14 +51,14 @@ def inlined(function: Function) -> Function:
 
 
 class _CompileNotice(event.Listener):
-    """Says once, on a terminal, why the first run pauses."""
+    """Says once why the first run pauses."""
 
     said = False
 
     def on_start(self, started: event.Event) -> None:
-        if not self.said and on_terminal() and started.data["dispatcher"].py_func.__module__.startswith("pbframe."):
+        if not self.said and started.data["dispatcher"].py_func.__module__.startswith("pbframe."):
             self.said = True
-            print("pbframe is compiling its kernels. They are cached, so later runs start at once.", file=sys.stderr)
+            say("Compiling the kernels, which takes a few seconds. They are kept, so later runs start at once.")
 
     def on_end(self, ended: event.Event) -> None:
         pass

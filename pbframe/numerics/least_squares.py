@@ -1,14 +1,14 @@
 """Weighted least squares for a block of genes, on either form of design."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats, Ints, dot
+from pbframe.numerics.arrays import Floats, Ints, block_buffer, dot
 from pbframe.numerics.layout import Combinations, Design
-from pbframe.numerics.linear import Coefficients, FactorSystem, predict
+from pbframe.numerics.linear import Coefficients, FactorSystem, level_totals, predict
 from pbframe.numerics.sparse.system import SparseDesign, SparseSystem
+from pbframe.threads import concurrent_property
 
 AnyDesign = Design | SparseDesign
 
@@ -17,10 +17,18 @@ def zero_coefficients(design: AnyDesign, genes: int) -> Coefficients:
     return Coefficients(np.zeros((design.levels, genes)), np.zeros((design.dense.shape[1], genes)))
 
 
-def fitted(design: AnyDesign, coefficients: Coefficients) -> Floats:
+def fitted(design: AnyDesign, coefficients: Coefficients, out: Floats | None = None) -> Floats:
+    """Xβ. `out` is a buffer that may be used for it."""
     if isinstance(design, SparseDesign):
         return design.fitted(coefficients)
-    return predict(design, coefficients, np.zeros(len(design.dense)))
+    return predict(design, coefficients, np.zeros(len(design.dense)), out)
+
+
+def fixed_level_totals(design: AnyDesign, values: Floats) -> Floats:
+    """Sums over the samples of each level that has a fixed effect."""
+    if isinstance(design, SparseDesign):
+        return design.transposed(values)[: design.fixed_levels]
+    return level_totals(design, values)
 
 
 def log_means(design: AnyDesign, coefficients: Coefficients, offset: Floats) -> Floats:
@@ -39,6 +47,12 @@ def penalty(design: AnyDesign, coefficients: Coefficients, precision: Floats) ->
     return dot(coefficients.levels, design.times_blocks(precision, coefficients.levels))
 
 
+def system_of(design: AnyDesign, weights: Floats, precision: Floats) -> FactorSystem | SparseSystem:
+    return (
+        SparseSystem(design, weights, precision) if isinstance(design, SparseDesign) else FactorSystem(design, weights)
+    )
+
+
 class Projector:
     """Least squares on one design and set of weights, for any number of responses.
 
@@ -50,15 +64,11 @@ class Projector:
     def __init__(self, design: AnyDesign, weights: Floats, precision: Floats | None = None) -> None:
         self.design, self.weights = design, weights
         self.precision = np.empty((0, weights.shape[1])) if precision is None else precision
-        self.system = (
-            SparseSystem(design, weights, self.precision)
-            if isinstance(design, SparseDesign)
-            else FactorSystem(design, weights)
-        )
+        self.system = system_of(design, weights, self.precision)
 
-    @cached_property
+    @concurrent_property
     def root_weights(self) -> Floats:
-        return np.sqrt(self.weights)
+        return np.sqrt(self.weights, out=block_buffer(self.weights.shape))
 
     def solved(self, scores: Floats) -> Coefficients:
         """(XᵀWX)⁻¹ Xᵀ scores."""
@@ -101,7 +111,7 @@ class Projector:
         assert isinstance(self.design, SparseDesign)
         return self.design.times_blocks(self._precision_roots, coefficients.levels)[self.design.fixed_levels :]
 
-    @cached_property
+    @concurrent_property
     def _precision_roots(self) -> Floats:
         """Each term's symmetric square root."""
         assert isinstance(self.design, SparseDesign)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats
-from pbframe.numerics.jit import device, kernel
+from pbframe.numerics.arrays import Floats, block_buffer
+from pbframe.numerics.jit import kernel
 from pbframe.numerics.layout import Combinations, Design
 from pbframe.numerics.triangular import RIDGE, back_substitute, cholesky, forward_substitute
 
@@ -29,57 +29,65 @@ class Information(NamedTuple):
     cholesky: Floats  # dense x dense x genes: lower triangle, with reciprocals on the diagonal
 
 
-@device
-def _add_products(out: Floats, left: Floats, right: Floats) -> None:
-    """out += leftᵀ right. Four rows at a time, which spares three of four stores."""
-    rows, genes = right.shape
-    whole = rows - rows % 4
-    for i in range(0, whole, 4):
-        for j in range(left.shape[1]):
-            a, b, c, d = left[i, j], left[i + 1, j], left[i + 2, j], left[i + 3, j]
-            for g in range(genes):
-                out[j, g] += a * right[i, g] + b * right[i + 1, g] + c * right[i + 2, g] + d * right[i + 3, g]
-    for i in range(whole, rows):
-        for j in range(left.shape[1]):
-            a = left[i, j]
-            for g in range(genes):
-                out[j, g] += a * right[i, g]
+# numpy allocates and the kernels only fill, and a kernel rarely calls another: either would double the time to compile.
 
 
 @kernel
-def factorise(design: Design, weights: Floats) -> Information:
-    codes, dense, levels = design
-    samples, genes = weights.shape
-    columns = dense.shape[1]
-    # Each level's total weight and weighted column sums, which become reciprocals and means below.
-    variance = np.zeros((levels, genes))
-    means = np.zeros((levels, columns, genes))
+def _add_sums(
+    design: Design, values: Floats, by_level: Floats, by_both: Floats, by_columns: Floats, paired: bool
+) -> None:
+    """Add up the values: by level; by level and times each dense column; and times each column, or `paired` two."""
+    codes, dense, _ = design
+    samples, genes = values.shape
     for i in range(samples):
         level = codes[i]
         if level >= 0:
             for g in range(genes):
-                variance[level, g] += weights[i, g]
-            for j in range(columns):
+                by_level[level, g] += values[i, g]
+            for j in range(by_both.shape[1]):
                 x = dense[i, j]
                 for g in range(genes):
-                    means[level, j, g] += x * weights[i, g]
+                    by_both[level, j, g] += x * values[i, g]
+    # Four samples at a time, which spares three of four stores. Any beyond the last are the first again, times zero.
+    for i in range(0, samples, 4):
+        p, q, r = (i + 1) * (i + 1 < samples), (i + 2) * (i + 2 < samples), (i + 3) * (i + 3 < samples)
+        for j in range(len(by_columns)):
+            for k in range(j + 1 if paired else 1):
+                a, b, c, d = dense[i, j], dense[p, j] * (p > 0), dense[q, j] * (q > 0), dense[r, j] * (r > 0)
+                if paired:
+                    a, b, c, d = a * dense[i, k], b * dense[p, k], c * dense[q, k], d * dense[r, k]
+                for g in range(genes):
+                    by_columns[j, k, g] += a * values[i, g] + b * values[p, g] + c * values[q, g] + d * values[r, g]
 
-    # The dense columns' own block of XᵀWX.
-    lower = np.zeros((columns, columns, genes))
-    trace, least_pivot = np.zeros(genes), np.empty((columns, genes))
-    for j in range(columns):
-        products = np.empty((samples, j + 1))
-        for i in range(samples):
-            for k in range(j + 1):
-                products[i, k] = dense[i, j] * dense[i, k]
-        _add_products(lower[j], products, weights)
-        for g in range(genes):
-            trace[g] += lower[j, j, g]
-    for j in range(columns):
-        for g in range(genes):
-            least_pivot[j, g] = RIDGE * trace[g]
 
-    # Its Schur complement: take out what the levels explain.
+_NOTHING = np.empty((0, 0, 0))
+
+
+def level_totals(design: Design, values: Floats) -> Floats:
+    totals = np.zeros((design.levels, values.shape[1]))
+    _add_sums(design, values, totals, _NOTHING, _NOTHING, False)
+    return totals
+
+
+def factorise(design: Design, weights: Floats) -> Information:
+    genes, columns = weights.shape[1], design.dense.shape[1]
+    # Each level's total weight and weighted column sums, and the dense columns' own block of XᵀWX.
+    variance, means = np.zeros((design.levels, genes)), np.zeros((design.levels, columns, genes))
+    lower, least_pivot = np.zeros((columns, columns, genes)), np.zeros((1, genes))
+    _add_sums(design, weights, variance, means, lower, True)
+    _eliminate_levels(variance, means, lower, least_pivot)
+    if columns:
+        cholesky(lower, least_pivot, np.empty(genes))
+    return Information(variance, means, lower)
+
+
+@kernel
+def _eliminate_levels(variance: Floats, means: Floats, lower: Floats, least_pivot: Floats) -> None:
+    """Turn the levels' sums into reciprocals and means, and `lower` into its Schur complement."""
+    levels, columns, genes = means.shape
+    for j in range(columns):
+        for g in range(genes):
+            least_pivot[0, g] += RIDGE * lower[j, j, g]
     for level in range(levels):
         for g in range(genes):
             variance[level, g] = 1.0 / (variance[level, g] + 1e-100)
@@ -90,24 +98,16 @@ def factorise(design: Design, weights: Floats) -> Information:
             for g in range(genes):
                 means[level, j, g] *= variance[level, g]
 
-    cholesky(lower, least_pivot)
-    return Information(variance, means, lower)
+
+def solve(design: Design, information: Information, scores: Floats, out: Coefficients) -> None:
+    """out = (XᵀWX)⁻¹ (Xᵀ scores + out)."""
+    _add_sums(design, scores, out.levels, _NOTHING, out.dense[:, None], False)
+    _substitute(*information, *out)
 
 
 @kernel
-def solve(design: Design, information: Information, scores: Floats, out: Coefficients) -> None:
-    """out = (XᵀWX)⁻¹ (Xᵀ scores + out)."""
-    codes, dense, levels = design
-    variance, means, lower = information
-    by_level, by_column = out
-    samples, genes = scores.shape
-    columns = dense.shape[1]
-    _add_products(by_column, dense, scores)
-    for i in range(samples):
-        level = codes[i]
-        if level >= 0:
-            for g in range(genes):
-                by_level[level, g] += scores[i, g]
+def _substitute(variance: Floats, means: Floats, lower: Floats, by_level: Floats, by_column: Floats) -> None:
+    levels, columns, genes = means.shape
     for level in range(levels):
         for j in range(columns):
             for g in range(genes):
@@ -122,13 +122,17 @@ def solve(design: Design, information: Information, scores: Floats, out: Coeffic
                 by_level[level, g] -= means[level, j, g] * by_column[j, g]
 
 
-@kernel
-def predict(design: Design, coefficients: Coefficients, offset: Floats) -> Floats:
+def predict(design: Design, coefficients: Coefficients, offset: Floats, out: Floats | None = None) -> Floats:
     """offset + Xβ, where the offset has one value for each sample."""
+    out = block_buffer((len(offset), coefficients.dense.shape[1])) if out is None else out
+    _fill_predictions(design, *coefficients, offset, out)
+    return out
+
+
+@kernel
+def _fill_predictions(design: Design, by_level: Floats, by_column: Floats, offset: Floats, out: Floats) -> None:
     codes, dense, _ = design
-    by_level, by_column = coefficients
     columns, genes = by_column.shape
-    out = np.empty((len(codes), genes))
     for i in range(len(codes)):
         level, start = codes[i], offset[i]
         if level >= 0:
@@ -141,35 +145,39 @@ def predict(design: Design, coefficients: Coefficients, offset: Floats) -> Float
             x = dense[i, j]
             for g in range(genes):
                 out[i, g] += x * by_column[j, g]
+
+
+def variances(combinations: Combinations, information: Information) -> Floats:
+    """cᵀ (XᵀWX)⁻¹ c for each combination c and gene."""
+    columns, _, genes = information.cholesky.shape
+    out = block_buffer((combinations.size, genes))
+    out[:] = 0
+    _add_variances(combinations, information, np.empty((columns, genes)), out)
     return out
 
 
 @kernel
-def variances(combinations: Combinations, information: Information) -> Floats:
-    """cᵀ (XᵀWX)⁻¹ c for each combination c and gene."""
+def _add_variances(combinations: Combinations, information: Information, reduced: Floats, out: Floats) -> None:
     starts, levels, weights, dense = combinations
     level_variance, means, lower = information
-    count, columns = dense.shape
-    genes = lower.shape[2]
-    out = np.zeros((count, genes))
-    reduced = np.empty((columns, genes))
-    for c in range(count):
+    columns, genes = reduced.shape
+    for c in range(len(dense)):
+        for entry in range(starts[c], starts[c + 1]):
+            level, square = levels[entry], weights[entry] * weights[entry]
+            for g in range(genes):
+                out[c, g] += square * level_variance[level, g]
         for j in range(columns):
             x = dense[c, j]
             for g in range(genes):
                 reduced[j, g] = x
-        for entry in range(starts[c], starts[c + 1]):
-            level, weight = levels[entry], weights[entry]
-            for g in range(genes):
-                out[c, g] += weight * weight * level_variance[level, g]
-            for j in range(columns):
+            for entry in range(starts[c], starts[c + 1]):
+                level, weight = levels[entry], weights[entry]
                 for g in range(genes):
                     reduced[j, g] -= weight * means[level, j, g]
         forward_substitute(lower, reduced)
         for j in range(columns):
             for g in range(genes):
                 out[c, g] += reduced[j, g] * reduced[j, g]
-    return out
 
 
 class FactorSystem:

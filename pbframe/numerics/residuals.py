@@ -1,15 +1,16 @@
 """Residuals and goodness of fit for a block of fitted genes."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, chdtrc, ndtri
 
 from pbframe.numerics.arrays import Floats, dense_floats, dot
+from pbframe.numerics.elementary import exponentiate
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.least_squares import Projector
-from pbframe.numerics.likelihood import POISSON_DISPERSION, unit_deviances
+from pbframe.numerics.likelihood import count_constant, saturated_log_likelihood, unit_deviances
+from pbframe.threads import concurrent_property
 
 EXACT_FIT = 1e-6  # a sample whose leverage is this close to one has no residual
 SMALLEST_DISPERSION = 1e-9  # at which the NB's distribution function is still accurate
@@ -22,34 +23,40 @@ class Residuals:
         self.models, self.observed, self._log_mean = models, dense_floats(models.counts), models.log_mean()
         self.fitted, self._weights = models.moments(self._log_mean)
 
-    @cached_property
+    @concurrent_property
     def pearson(self) -> Floats:
         return (self.observed - self.fitted) * np.sqrt(self._weights) / self.fitted
 
-    @cached_property
-    def deviance(self) -> Floats:
-        deviances = unit_deviances(self.observed, self._log_mean, self.models.count_dispersion)
-        return np.copysign(np.sqrt(deviances), self.observed - self.fitted)
+    @concurrent_property
+    def unit_deviances(self) -> Floats:
+        return unit_deviances(self.observed, self._log_mean, self.models.count_dispersion)
 
-    @cached_property
+    @concurrent_property
+    def deviance(self) -> Floats:
+        return np.copysign(np.sqrt(self.unit_deviances), self.observed - self.fitted)
+
+    @concurrent_property
     def leverage(self) -> Floats:
         return np.minimum(Projector(self.models.design, self._weights, self.models.precision).leverages(), 1)
 
-    @cached_property
-    def one_minus_leverage(self) -> Floats:
-        """Infinite for a sample that fits exactly, so that its residual counts as zero."""
-        return np.where(self.leverage < 1 - EXACT_FIT, 1 - self.leverage, np.inf)
-
-    @cached_property
+    @concurrent_property
     def cooks_distance(self) -> Floats:
-        return (
-            np.square(self.pearson / self.one_minus_leverage) * self.leverage / np.maximum(self.leverage.sum(axis=0), 1)
+        """Zero for a sample that fits exactly."""
+        one_minus_leverage = 1 - self.leverage
+        one_minus_leverage[one_minus_leverage <= EXACT_FIT] = np.inf
+        distance = np.square(
+            np.divide(self.pearson, one_minus_leverage, out=one_minus_leverage), out=one_minus_leverage
         )
+        distance *= self.leverage
+        distance /= np.maximum(self.leverage.sum(axis=0), 1)
+        return distance
 
     @property
     def chance_of_zero(self) -> Floats:
-        alpha = self.models.count_dispersion.by_count() + POISSON_DISPERSION
-        return np.exp(-np.log1p(alpha * self.fitted) / alpha)
+        chance = unit_deviances(np.zeros_like(self.observed), self._log_mean, self.models.count_dispersion)
+        chance *= -0.5  # a zero's deviance is minus twice its log-likelihood
+        exponentiate(chance)
+        return chance
 
     def quantile(self, uniform: Floats) -> Floats:
         """Dunn and Smyth (1996), taken from the nearer tail so that it stays finite."""
@@ -68,6 +75,7 @@ class Residuals:
 class GeneDiagnostics(NamedTuple):
     """How well each gene's model fits, as `fit.genes` shows it."""
 
+    log_likelihood: Floats
     goodness_of_fit: Floats  # Pearson's chi-square over its degrees of freedom
     goodness_of_fit_p: Floats
     zeros_observed: Floats
@@ -82,7 +90,9 @@ def gene_diagnostics(models: GeneModels) -> GeneDiagnostics:
         dot(found.pearson, found.pearson),
         np.maximum(len(models.counts) - found.leverage.sum(axis=0), 1e-3),
     )
+    saturated = saturated_log_likelihood(found.observed, models.count_dispersion) + count_constant(found.observed)
     return GeneDiagnostics(
+        saturated - 0.5 * found.unit_deviances.sum(axis=0),
         chi_square / df,
         chdtrc(df, chi_square),
         np.count_nonzero(found.observed == 0, axis=0),

@@ -1,4 +1,4 @@
-"""Maximise many small objectives at once over log variances, by Newton steps on finite differences."""
+"""Maximise many small objectives at once over log variances, by Newton steps."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,6 +8,8 @@ import numpy as np
 from pbframe.numerics.arrays import Flags, Floats, Ints
 
 Objective = Callable[[Floats], Floats]  # parameters x problems -> problems
+# From some problems, their points and their lower bounds: the value, the slope and minus the second derivatives.
+Derivatives = Callable[[Ints, Floats, Floats], tuple[Floats, Floats, Floats]]
 
 DIFFERENCE_STEP = 2e-3
 LONGEST_STEP = 1.5
@@ -27,6 +29,12 @@ def maximise(
     objective_for: Callable[[Ints], Objective], start: Floats, low: Floats, high: Floats, tolerance: float
 ) -> Optimum:
     """One or two parameters. `objective_for(problems)` gives the objective of those not yet settled."""
+    return climb(
+        lambda problems, point, floor: _derivatives(objective_for(problems), point, floor), start, low, high, tolerance
+    )
+
+
+def climb(derivatives: Derivatives, start: Floats, low: Floats, high: Floats, tolerance: float) -> Optimum:
     size, count = start.shape
     best = Optimum(
         np.clip(start, low, high), np.zeros((size, count)), np.zeros((size, size, count)), np.zeros(count, bool)
@@ -35,7 +43,7 @@ def maximise(
     active = np.arange(count)
     for _ in range(MOST_ROUNDS):
         point, floor, ceiling = best.point[:, active], low[:, active], high[:, active]
-        value, slope, curvature = _derivatives(objective_for(active), point, floor)
+        value, slope, curvature = derivatives(active, point, floor)
         at_bound = ((point <= floor) & (slope <= 0)) | ((point >= ceiling) & (slope >= 0))
         target = _within_bounds(point, _step(slope, curvature, at_bound), floor, ceiling)
         worse = value < best_value[active] - 1e-6

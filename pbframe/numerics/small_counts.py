@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from pbframe.numerics.arrays import Floats, dense_floats, dot
+from pbframe.numerics.arrays import Floats, Ints, block_buffer, dense_floats, dot
 from pbframe.numerics.elementary import exp
 from pbframe.numerics.jit import inlined, kernel
 from pbframe.numerics.likelihood import Dispersion, unit_deviances
@@ -95,13 +95,9 @@ def _probabilities(nodes: Floats, widths: Floats, log_mean: Floats, dispersion: 
     return mass
 
 
-@inlined
-def _row(table: MomentTable, factor: float) -> int:
-    """That for a sample with this factor on its α."""
-    row = 0
-    while row + 1 < len(table.factors) and factor * factor > table.factors[row] * table.factors[row + 1]:
-        row += 1
-    return row
+def _rows(table: MomentTable, by_sample: Floats) -> Ints:
+    """Those for samples with these factors on their α."""
+    return np.searchsorted(table.factors[:-1] * table.factors[1:], by_sample * by_sample)
 
 
 @inlined
@@ -113,30 +109,53 @@ def _place(log_mean: float) -> tuple[np.uint64, np.uint64, float]:
     return np.uint64(below), np.uint64(below + 1), position - below
 
 
-@kernel
 def corrected_deviance(
     table: MomentTable, by_sample: Floats, deviances: Floats, log_mean: Floats, one_minus_leverage: Floats
 ) -> tuple[Floats, Floats]:
     """Each gene's deviance and degrees of freedom."""
-    samples, genes = deviances.shape
-    deviance, df = np.zeros(genes), np.zeros(genes)
-    for i in range(samples):
-        row = _row(table, by_sample[i])
-        scale, unit_df = table.deviance_scale[row], table.deviance_df[row]
-        for g in range(genes):
-            low, high, fraction = _place(log_mean[i, g])
-            deviance[g] += deviances[i, g] * (scale[low] + fraction * (scale[high] - scale[low]))
-            df[g] += one_minus_leverage[i, g] * (unit_df[low] + fraction * (unit_df[high] - unit_df[low]))
+    deviance, df = np.zeros((2, deviances.shape[1]))
+    _add_corrected(table, _rows(table, by_sample), deviances, log_mean, one_minus_leverage, deviance, df)
     return deviance, df
 
 
 @kernel
+def _add_corrected(
+    table: MomentTable,
+    rows: Ints,
+    deviances: Floats,
+    log_mean: Floats,
+    one_minus_leverage: Floats,
+    deviance: Floats,
+    df: Floats,
+) -> None:
+    for i in range(len(rows)):
+        scale, unit_df = table.deviance_scale[rows[i]], table.deviance_df[rows[i]]
+        for g in range(len(df)):
+            low, high, fraction = _place(log_mean[i, g])
+            deviance[g] += deviances[i, g] * (scale[low] + fraction * (scale[high] - scale[low]))
+            df[g] += one_minus_leverage[i, g] * (unit_df[low] + fraction * (unit_df[high] - unit_df[low]))
+
+
 def centred_residuals(
     table: MomentTable, by_sample: Floats, counts: Floats, log_mean: Floats, deviances: Floats
 ) -> CentredResiduals:
-    residuals, variances = np.empty_like(counts), np.empty_like(counts)
-    for i in range(len(counts)):
-        row = _row(table, by_sample[i])
+    out = CentredResiduals(block_buffer(counts.shape), block_buffer(counts.shape))
+    _fill_centred(table, _rows(table, by_sample), counts, log_mean, deviances, *out)
+    return out
+
+
+@kernel
+def _fill_centred(
+    table: MomentTable,
+    rows: Ints,
+    counts: Floats,
+    log_mean: Floats,
+    deviances: Floats,
+    residuals: Floats,
+    variances: Floats,
+) -> None:
+    for i in range(len(rows)):
+        row = rows[i]
         centre, scale, variance = table.residual_mean[row], table.residual_scale[row], table.residual_variance[row]
         for g in range(counts.shape[1]):
             size = np.sqrt(deviances[i, g])
@@ -146,4 +165,3 @@ def centred_residuals(
             shifted = residuals[i, g] - (centre[low] + fraction * (centre[high] - centre[low]))
             residuals[i, g] = shifted * (scale[low] + fraction * (scale[high] - scale[low]))
             variances[i, g] = variance[low] + fraction * (variance[high] - variance[low])
-    return CentredResiduals(residuals, variances)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pbframe.numerics.arrays import Floats
-from pbframe.numerics.jit import device
+from pbframe.numerics.jit import device, kernel
 
 # A pivot is at least this share of its diagonal. That keeps a direction which only zero counts inform from being
 # singular, without moving any other.
@@ -25,13 +25,12 @@ def subtract_products(out: Floats, left: Floats, right: Floats, start: int, stop
             out[g] -= left[k, g] * right[k, g]
 
 
-@device
-def cholesky(lower: Floats, least_pivot: Floats) -> None:
-    """Factorise in place, from the lower triangle. `least_pivot` is columns x genes."""
-    columns, genes = least_pivot.shape
-    rest = np.empty(genes)
+@kernel
+def cholesky(lower: Floats, least_pivot: Floats, rest: Floats) -> None:
+    """In place, from the lower triangle. `least_pivot` has one row, or one for each column. `rest` is a buffer."""
+    columns, _, genes = lower.shape
     for j in range(columns):
-        row = lower[j]
+        row, floors = lower[j], least_pivot[j % len(least_pivot)]
         for k in range(j + 1):
             for g in range(genes):
                 rest[g] = row[k, g]
@@ -41,7 +40,7 @@ def cholesky(lower: Floats, least_pivot: Floats) -> None:
                     row[k, g] = rest[g] * lower[k, k, g]
             else:
                 for g in range(genes):
-                    floor = least_pivot[j, g] + 1e-100
+                    floor = floors[g] + 1e-100
                     row[k, g] = 1.0 / np.sqrt(rest[g] if rest[g] > floor else floor)
 
 

@@ -1,7 +1,6 @@
 """One contrast's estimates in every stratum, and the test of any weighted sum of them."""
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
@@ -73,12 +72,12 @@ class EffectsByStratum:
     def of(cls, fits: Sequence[StratumFit], hypothesis: Hypothesis, rows: Sequence[pl.DataFrame]) -> "EffectsByStratum":
         known = np.array([one["log2_fc"].is_not_null().to_numpy() for one in rows]) & (not hypothesis.rivals)
 
-        def own_terms(place: int, pool: Executor) -> Terms | None:
+        def own_terms(place: int) -> Terms | None:
             fit, weights = fits[place], judge(fits[place].stratum, hypothesis).weights
             if fit.method is None or weights is None or not known[place].any():
                 return None
             found = for_genes(
-                fit.method.unit_errors(weights, pool, tamed=False), np.flatnonzero(known[place, fit.tested])
+                fit.method.unit_errors(weights, None, tamed=False), np.flatnonzero(known[place, fit.tested])
             )
             ours = rows[place].filter(known[place])
             doubt = np.maximum(implied_errors(ours) / ours["std_error"].to_numpy(), 1)

@@ -1,6 +1,6 @@
-"""Coefficients, and expected counts of hypothetical profiles."""
+"""Expected counts of hypothetical profiles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,56 +8,18 @@ import numpy as np
 import polars as pl
 
 from pbframe.design.model_matrix.basis import codes_of, is_nested
-from pbframe.design.model_matrix.coefficients import single_columns, size_fault
 from pbframe.design.offsets import LIBRARY_SIZE
 from pbframe.design.study import Study
 from pbframe.design.variables import SampleTable
 from pbframe.errors import PbframeError, listing, unknown
-from pbframe.fitting.columns import MOST_ROWS, beside, frame_of, keyed, plain, stacked
+from pbframe.fitting.columns import beside, frame_of, keyed, plain, stacked
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.io.tables.joins import read_lookup
 from pbframe.io.tables.opening import TableOptions
-from pbframe.methods.estimates import Estimates
-from pbframe.methods.protocol import Method
 from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.inference import critical_value
 from pbframe.numerics.layout import Combinations
-
-
-def _estimated(fit: StratumFit, raw: Combinations, estimator: Callable[[Method, Combinations], Estimates]) -> Estimates:
-    """For combinations of the model matrix's columns and the tested genes. The value is NaN where there is none."""
-    weights, estimable = fit.stratum.reduce(raw)
-    if fit.method is None:
-        nothing = np.full((raw.size, len(fit.tested)), np.nan)
-        return Estimates(nothing, nothing, np.ones(nothing.shape))
-    found = estimator(fit.method, weights)
-    known = np.outer(estimable, fit.method.converged)
-    variance = np.where(known, found.variance * fit.data.variance_inflation, np.nan)
-    return Estimates(np.where(known, found.value, np.nan), variance, found.df)
-
-
-def coefficients_fault(study: Study, genes: int) -> str:
-    """Why the table of coefficients is too large to be formed, if it is."""
-    rows = len(study.strata) * len(study.matrix.column_terms) * genes
-    return (
-        f"It would have {rows:,} rows, over the limit of {MOST_ROWS:,}."
-        if rows > MOST_ROWS
-        else size_fault(study.matrix)
-    )
-
-
-def coefficients(fit: StratumFit) -> pl.DataFrame:
-    names = fit.stratum.matrix.names
-    raw = single_columns(fit.stratum.matrix, np.arange(len(names)))
-    found = _estimated(fit, raw, lambda method, weights: method.estimates(weights, None))
-    gene, column = np.divmod(np.arange(found.value.size, dtype=np.uint32), len(names))
-    columns = {
-        "gene": fit.tested_names.gather(gene),
-        "coefficient": pl.Series(names).gather(column),
-        "estimate": found.value.T.ravel(),
-        "std_error": np.sqrt(found.variance).T.ravel(),
-    }
-    return keyed(fit.stratum, frame_of(columns))
+from pbframe.questions.coefficient_tables import estimated
 
 
 def predict(study: Study, fits: Sequence[StratumFit], profiles: Any, genes: Ints) -> pl.DataFrame:
@@ -131,7 +93,7 @@ def _offset(study: Study, fit: StratumFit, profiles: SampleTable) -> Floats:
 
 
 def _expected(fit: StratumFit, raw: Combinations, offset: Floats, profiles: pl.DataFrame, genes: Ints) -> pl.DataFrame:
-    value, variance, df = _estimated(fit, raw, lambda method, rows: method.log_expected_counts(rows, None))
+    value, variance, df = estimated(fit, raw, lambda method, rows: method.log_expected_counts(rows, None))
     margin = np.sqrt(variance) * critical_value(df)
     by_gene = fit.data.exposure.offset.mean(axis=0) - fit.depths.offset.mean()  # the typical sample's gene offsets
     logs = np.full((3, len(offset), len(fit.gene_names)), np.nan)

@@ -22,6 +22,7 @@ from pbframe.specfile.asked import questions
 from pbframe.specfile.cluster import dask_executor
 from pbframe.specfile.document import SpecFile, sums_of
 from pbframe.specfile.fingerprints import fingerprint
+from pbframe.threads import threads_of, using
 
 REPORT, RESOLVED = "report.html", "spec.resolved.toml"
 
@@ -29,9 +30,10 @@ REPORT, RESOLVED = "report.html", "spec.resolved.toml"
 def run(path: PathLike, *, executor: Executor | None = None) -> Fit:
     """Fit what a spec file describes. Any further tables that it asks for are in `answers`. Nothing is written."""
     spec = SpecFile.read(path)
-    data = spec.data()
-    asked, fit = questions(spec, sums_of(data)), spec.design.fit(data, executor=executor)
-    return fit.including(**{name: question(fit) for name, question in asked.items()})
+    with using(threads_of(executor)):
+        data = spec.data()
+        asked, fit = questions(spec, sums_of(data)), spec.design.fit(data, executor=executor)
+        return fit.including(**{name: question(fit) for name, question in asked.items()})
 
 
 def check(path: PathLike) -> Check:

@@ -3,6 +3,7 @@
 formulaic evaluates the Python in a formula, even while parsing. So it only ever sees placeholder names and arrays.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -33,6 +34,9 @@ CODING_ARGUMENTS = {
 
 def expand_terms(placeholders: str) -> list[tuple[str, ...]] | None:
     """The terms of a formula of plain names, by degree, with `()` for the intercept. None if it does not parse."""
+    if re.fullmatch(r"\w+( \+ \w+)*", placeholders) and not re.search(r"\b\d", placeholders):
+        # A sum of names needs no algebra, and importing formulaic takes longer than fitting a small study.
+        return [(), *((name,) for name in dict.fromkeys(placeholders.split(" + ")))]
     from formulaic import Formula
     from formulaic.errors import FormulaicError
 

@@ -61,9 +61,12 @@ class OutputFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(prefix=".pbframe-unfinished-", dir=self.path) as hidden:
                 staging = Path(hidden).absolute()
-                for name, write in writers.items():
-                    write(staging / name)
-                checksums = dict(zip(writers, ordered_map(_seal, [staging / name for name in writers]), strict=True))
+
+                def written(name: str) -> tuple[str, str]:
+                    writers[name](staging / name)
+                    return name, _seal(staging / name)
+
+                checksums = dict(ordered_map(written, list(writers), label="Writing files"))
                 record = json.dumps({**_environment(), **facts, "files": checksums}, indent=2)
                 (staging / RECORD).write_text(record + "\n", encoding="utf-8")
                 _seal(staging / RECORD)

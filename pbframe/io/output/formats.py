@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from pbframe.errors import PbframeError
-from pbframe.tasks import with_progress
+from pbframe.progress import with_progress
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}

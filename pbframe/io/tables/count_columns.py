@@ -1,5 +1,6 @@
 """The columns of a table that hold counts, as one checked array."""
 
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from pbframe.io.tables.grid import Table
 from pbframe.io.tables.numbers import as_words, plain_numbers
 from pbframe.tasks import ordered_map
 
-_PARSED_AT_ONCE = 2**18
+_PARSED_AT_ONCE, _COPIED_AT_ONCE = 2**18, 2**20
 
 
 def stack_counts(table: Table, fractional: bool, place: Callable[[int, int], str]) -> np.ndarray:
@@ -39,8 +40,13 @@ def _copy(table: Table) -> np.ndarray:
     native = all(dtype.is_float() or (dtype.is_integer() and dtype not in (pl.Int128, pl.UInt128)) for dtype in kinds)
     whole = native and all(dtype.is_integer() for dtype in kinds) and not any(map(pl.Series.has_nulls, table.columns))
     values = np.empty((len(dtypes), table.height), np.int64 if whole else np.float64)
-    for row, column in zip(values, table.columns, strict=True):
-        row[:] = (column if native else column.cast(pl.Float64)).to_numpy()
+    step = 1 + _COPIED_AT_ONCE // max(table.height, 1)
+
+    def copy(first: int) -> None:
+        for row, column in zip(values[first:], table.columns[first : first + step], strict=False):
+            row[:] = (column if native else column.cast(pl.Float64)).to_numpy()
+
+    deque(ordered_map(copy, range(0, len(dtypes), step)), 0)
     return values
 
 

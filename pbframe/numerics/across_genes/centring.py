@@ -31,14 +31,17 @@ def rough_offsets(counts: Counts, gene_offsets: Floats | float, library_size: Fl
 def sample_shifts(pilot: Pilot) -> Floats:
     """What each sample's residuals have in common."""
     root_weights = np.sqrt(pilot.weights(pilot.dispersions, np.ones(len(pilot.residuals))))
-    shifts = np.zeros((len(root_weights), 1))
+    weights, standardised = np.square(root_weights), np.empty_like(root_weights)
+    shifts = np.zeros(len(root_weights))
     for _ in range(3):
-        standardised = (pilot.residuals - shifts) * root_weights
+        np.subtract(pilot.residuals, shifts[:, None], out=standardised)
+        standardised *= root_weights
         # Clipping is around each sample's own spread, so that a noisy sample is not cut on its long side alone.
-        clip = RESIDUAL_CLIP * np.sqrt(np.maximum(np.square(standardised).mean(axis=1, keepdims=True), 1))
-        slope = (np.square(root_weights) * (np.abs(standardised) < clip)).sum(axis=1) + 1
-        shifts[:, 0] += (root_weights * np.clip(standardised, -clip, clip)).sum(axis=1) / slope
-    return shifts[:, 0]
+        mean_square = np.vecdot(standardised, standardised) / standardised.shape[1]
+        clip = RESIDUAL_CLIP * np.sqrt(np.maximum(mean_square, 1))[:, None]
+        slope = np.vecdot(weights, np.abs(standardised) < clip) + 1
+        shifts += np.vecdot(root_weights, np.clip(standardised, -clip, clip, out=standardised)) / slope
+    return shifts
 
 
 class GeneEffects(NamedTuple):

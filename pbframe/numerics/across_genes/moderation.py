@@ -19,7 +19,7 @@ OUTLIER_SHARE = 0.1  # of the genes: only the most variable can be outliers
 SUSPECT_TAIL = 0.3
 ROUNDS = 2
 TOP_TIER = 400  # genes
-_DF_GRID = np.geomspace(0.005, 1e6, 200)
+DF_STEP, SQUARES_STEP = 0.1, 0.02  # of the logs' grids
 
 
 class Moderated(NamedTuple):
@@ -65,7 +65,8 @@ def moderate(variance: Floats, df: Floats, smooth: Smoother, *, robust: bool = T
         f_ratio = positive_variance / np.exp(log_trend)
         df_by_tier = likelihood.maximise(f_ratio, gene_weights)
         prior_df = 1 / np.interp(position_among_tiers, np.arange(len(df_by_tier)), 1 / df_by_tier)
-        f_ratio /= np.exp(_log_bias(prior_df))  # the smoother gave the true variances' geometric mean, not the scale
+        # The smoother gave the true variances' geometric mean, not the scale.
+        f_ratio /= np.exp(_log_bias(prior_df if len(df_by_tier) > 1 else df_by_tier))
         if robust:
             inlier = _inlier_weight(f_ratio * usable, positive_df, prior_df)
     trend, least_likely = positive_variance / f_ratio, np.flatnonzero(inlier == inlier.min())
@@ -96,34 +97,48 @@ def _log_variance(df: Floats) -> Floats:
     return (2 + 2 / df) / df
 
 
+class _Grid(NamedTuple):
+    """Positive values of genes in tiers, each split between the two points of a grid of logs around it."""
+
+    slots: Ints  # each gene's lower point, counted through all tiers
+    fraction: Floats  # of the way to the next
+    points: Floats
+    tiers: int
+
+    @classmethod
+    def of(cls, values: Floats, step: float, tier: Ints) -> "_Grid":
+        position = np.log(values) / step
+        below = np.floor(position)
+        first, points = below.min(), int(below.max() - below.min()) + 2
+        slots = tier * points + (below - first).astype(np.intp)
+        return cls(slots, position - below, np.exp((first + np.arange(points)) * step), int(tier.max()) + 1)
+
+    def sums(self, weights: Floats) -> Floats:
+        """tiers x points."""
+        upper, size = weights * self.fraction, self.tiers * len(self.points)
+        sums = np.bincount(self.slots, weights - upper, size) + np.bincount(self.slots + 1, upper, size)
+        return sums.reshape(self.tiers, -1).astype(float, copy=False)
+
+
 class _PriorLikelihood:
-    """Of each tier's prior degrees of freedom. The genes' own are put on a grid, to spare a beta function each."""
+    """Of each tier's prior degrees of freedom. On grids, it costs nothing for each gene."""
 
     def __init__(self, df: Floats, tier: Ints) -> None:
-        self._order = np.argsort(tier.astype(np.uint8), kind="stable")
-        self._df, self._tier, self._sizes = df[self._order], tier[self._order], np.bincount(tier)
-        position = np.log(self._df / _DF_GRID[0]) / np.log(_DF_GRID[1] / _DF_GRID[0])
-        below = np.minimum(position.astype(int), len(_DF_GRID) - 2)
-        self._grid_slot, self._fraction = self._tier * len(_DF_GRID) + below, position - below
+        self._df, self._tier, self._df_grid = df, tier, _Grid.of(df, DF_STEP, tier)
 
     def maximise(self, ratio: Floats, weights: Floats) -> Floats:
         """`ratio` is each variance over the geometric mean of the true ones."""
-        weights, tiers, slots = weights[self._order], len(self._sizes), len(self._sizes) * len(_DF_GRID)
-        # Each gene's weight is split between the two grid points around its degrees of freedom.
-        share = weights * self._fraction
-        on_grid = np.bincount(self._grid_slot, weights - share, slots) + np.bincount(self._grid_slot + 1, share, slots)
-        used = np.flatnonzero(on_grid)
-        tier, half_df = used // len(_DF_GRID), _DF_GRID[used % len(_DF_GRID)] / 2
-        sum_of_squares, starts = ratio[self._order] * self._df, np.cumsum(self._sizes) - self._sizes
+        squares, tiers = _Grid.of(ratio * self._df, SQUARES_STEP, self._tier), self._df_grid.tiers
+        genes, their_df, by_df = squares.sums(weights), squares.sums(weights * self._df), self._df_grid.sums(weights)
+        half_df = self._df_grid.points / 2
 
         def log_likelihood(log_df: Floats) -> Floats:
             """Of the scaled F distribution, for each tier, less what does not depend on the prior."""
-            prior = np.exp(log_df)
+            prior = np.exp(log_df)[:, None]
             scale = prior * np.exp(_log_bias(prior))
-            log_terms = weights * np.log1p(sum_of_squares * np.repeat(1 / scale, self._sizes))
-            data = np.add.reduceat(log_terms * self._df, starts) + prior * np.add.reduceat(log_terms, starts)
-            constants = on_grid[used] * (half_df * np.log(scale)[tier] + betaln(half_df, prior[tier] / 2))
-            return -data / 2 - np.bincount(tier, constants, tiers)
+            data = (their_df + prior * genes) * np.log1p(squares.points / scale)
+            constants = by_df * (half_df * np.log(scale) + betaln(half_df, prior / 2))
+            return -data.sum(axis=1) / 2 - constants.sum(axis=1)
 
         # The best point of a coarse grid, then the peak of a parabola through three points around it, twice.
         grid = np.linspace(np.log(0.5), np.log(MOST_PRIOR_DF), 7)

@@ -1,18 +1,19 @@
 """A quick fit of the most abundant genes, from which the samples' depths, weights and hidden factors are learnt."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pbframe.numerics import irls
-from pbframe.numerics.arrays import Counts, Floats, Ints
+from pbframe.numerics.arrays import Counts, Floats, Ints, block_buffer, gene_blocks, join_blocks
 from pbframe.numerics.exposure import Exposure
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.least_squares import AnyDesign
 from pbframe.numerics.likelihood import unit_deviances
 from pbframe.numerics.small_counts import centred_residuals, moment_table
+from pbframe.tasks import ordered_map
+from pbframe.threads import concurrent_property
 
 PILOT_DISPERSION = 0.1  # only sets the fit's weights; each gene's own is estimated from the residuals
 PRIOR_DF = 4.0  # with which a gene's dispersion is drawn to the median gene's
@@ -44,37 +45,60 @@ class Pilot:
         return cls(design, *models.map(_pilot_block, None))
 
     def weights(self, dispersions: Floats, sample_factors: Floats) -> Floats:
-        return 1 / (self.counting_variance + np.outer(sample_factors, dispersions))
+        variance = np.multiply(sample_factors[:, None], dispersions, out=block_buffer(self.residuals.shape))
+        variance += self.counting_variance
+        return np.reciprocal(variance, out=variance)
 
-    @cached_property
+    def blocks(self) -> list[tuple[slice, "Pilot"]]:
+        """Views of the genes in parts, which threads can share out."""
+        arrays = self.log_rates, self.residuals, self.counting_variance, self.small_count_factor
+        return [
+            (genes, Pilot(self.design, *(array[:, genes] for array in arrays)))
+            for genes in gene_blocks(*self.residuals.shape)
+        ]
+
+    @concurrent_property
     def dispersions(self) -> Floats:
         """Each gene's, roughly, with the samples taken as equally variable."""
         found, equal = np.full(self.residuals.shape[1], PILOT_DISPERSION), np.ones(len(self.residuals))
-        one_minus_leverage = np.full_like(self.residuals, 1 - self.design.columns / len(equal))
+
+        def excess(block: tuple[slice, Pilot]) -> Excess:
+            genes, part = block
+            weights = part.weights(found[genes], equal)
+            squares = np.square(part.residuals)
+            squares *= weights
+            return part.excess(weights, squares, 1 - self.design.columns / len(equal)).by_gene()
+
         for _ in range(3):
-            weights = self.weights(found, equal)
-            found = updated_dispersions(found, self.excess(weights, weights * self.residuals**2, one_minus_leverage))
+            found = updated_dispersions(found, join_blocks(ordered_map(excess, self.blocks())))
         return found
 
-    def excess(self, weights: Floats, squares: Floats, one_minus_leverage: Floats) -> "Excess":
-        """`squares` are the residuals' squares times `weights`."""
-        biological_share = 1 - weights * self.counting_variance
-        expected = one_minus_leverage * self.small_count_factor
-        capped = np.minimum(squares, LARGEST_SQUARE * one_minus_leverage)
-        return Excess(biological_share * (capped - expected), np.square(biological_share) * expected)
+    def excess(self, weights: Floats, squares: Floats, one_minus_leverage: Floats | float) -> "Excess":
+        """`squares` are the residuals' squares times `weights`, and are overwritten."""
+        biological_share = np.multiply(weights, self.counting_variance, out=block_buffer(weights.shape))
+        np.subtract(1, biological_share, out=biological_share)
+        information = np.multiply(one_minus_leverage, self.small_count_factor, out=block_buffer(weights.shape))
+        score = np.minimum(squares, LARGEST_SQUARE * one_minus_leverage, out=squares)
+        score -= information  # which so far is what the squares are expected to be
+        score *= biological_share
+        information *= np.square(biological_share, out=biological_share)
+        return Excess(score, information)
 
 
 class Excess(NamedTuple):
-    """What each residual says of the log of its biological variance: twice the score, and twice the information."""
+    """What residuals say of the log of their biological variance: twice the score, and twice the information."""
 
     score: Floats
     information: Floats
 
+    def by_gene(self) -> "Excess":
+        return Excess(self.score.sum(axis=0), self.information.sum(axis=0))
 
-def updated_dispersions(dispersions: Floats, excess: Excess) -> Floats:
+
+def updated_dispersions(dispersions: Floats, by_gene: Excess) -> Floats:
     """One step of Fisher's scoring, drawn towards the median gene."""
-    information = excess.information.sum(axis=0)
-    total = dispersions * np.maximum(information + excess.score.sum(axis=0), 0)
+    score, information = by_gene
+    total = dispersions * np.maximum(information + score, 0)
     typical = np.median(total / (information + 1e-12))
     return np.clip((total + PRIOR_DF * typical) / (information + PRIOR_DF), SMALLEST_DISPERSION, 10)
 

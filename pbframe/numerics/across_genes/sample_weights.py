@@ -44,7 +44,7 @@ def sample_factors(pilot: Pilot, covariates: Floats, independent: bool) -> Sampl
         excess = pilot.excess(projector.weights, np.square(standardised), one_minus_leverage)
         if turn < 2:
             genes = effective_genes(standardised, one_minus_leverage.mean(axis=1))
-        dispersions = updated_dispersions(dispersions, excess)
+        dispersions = updated_dispersions(dispersions, excess.by_gene())
         score, information = excess.score.mean(axis=1), excess.information.mean(axis=1) + 1e-9
         unshrunk = log_factors + np.log(np.clip(1 + score / information, 1 / 4, MOST_FACTOR))
         # A residual holds other samples' noise too, so a sample's own variance is less certain than its group's.

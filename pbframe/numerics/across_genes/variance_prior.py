@@ -10,8 +10,8 @@ import numpy as np
 from pbframe.numerics.across_genes.mixture import mixture_shares
 from pbframe.numerics.across_genes.moderation import LEAST_DF, Moderated, moderate
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND, Smoother
-from pbframe.numerics.arrays import Floats, dense_floats, dot
-from pbframe.numerics.elementary import exp, log
+from pbframe.numerics.arrays import Floats, dot
+from pbframe.numerics.elementary import exponentiate, log
 from pbframe.numerics.jit import kernel
 
 FACTORS: Floats = np.geomspace(1 / 8, 64, 10)  # of the mixture's components
@@ -31,19 +31,16 @@ def moderate_mixture(variance: Floats, df: Floats, counting_noise: Floats, smoot
     trend = _trend(variance, df, counting_noise, smooth)
     biological = np.clip(np.maximum(1 - counting_noise / trend, (1 - counting_noise) / 4), 0.01, 1)
     component_df = np.minimum(COMPONENT_DF / biological, MOST_COMPONENT_DF)
-    likelihoods, log_posteriors = _components(variance / trend, df, biological, component_df, FACTORS)
     tier, _ = smooth.tiers(TOP_TIER)
-    start = np.exp(-0.5 * np.square(np.log(FACTORS) + 0.3))
+    ratio, mean_log, log_mean = variance / trend, np.empty(len(df)), np.empty(len(df))
+
     for number in range(tier.max() + 1):
-        members = tier == number
-        shares = mixture_shares(dense_floats(likelihoods[:, members]), start / start.sum(), PRIOR_GENES, ROUNDS)
-        likelihoods[:, members] *= shares[:, None]
-    posterior = likelihoods / likelihoods.sum(axis=0)
+        genes = np.flatnonzero(tier == number)
+        mean_log[genes], log_mean[genes] = _posterior(ratio[genes], df[genes], biological[genes], component_df[genes])
 
     # The posterior is a mixture too. It is replaced by one scaled inverse chi-square with the same mean log, and the
     # same mean, which the long tail governs. The test is then a t test.
-    mean_log = dot(posterior, log_posteriors)
-    between_components = 2 * np.log(dot(posterior, np.exp(log_posteriors - mean_log)))
+    between_components = 2 * (log_mean - mean_log)
     total_df = 2 / (2 / (component_df + df) + np.maximum(between_components, 0))
     total_df = np.maximum(total_df, df + LEAST_PRIOR_DF)
     scale = trend * np.exp(mean_log + 1 / (component_df + df) - 1 / total_df)
@@ -59,20 +56,34 @@ def _trend(variance: Floats, df: Floats, counting_noise: Floats, smooth: Smoothe
     return np.maximum(trend, counting_noise / 2)
 
 
+def _posterior(ratio: Floats, df: Floats, biological: Floats, component_df: Floats) -> tuple[Floats, Floats]:
+    """For one tier's genes, from each one's `ratio` to the trend: its posterior mean log, and its log mean."""
+    likelihoods, posteriors, log_posteriors = np.empty((3, len(FACTORS), len(ratio)))
+    _fill_components(ratio, df, biological, component_df, FACTORS, likelihoods, posteriors, log_posteriors)
+    likelihoods -= likelihoods.max(axis=0)
+    exponentiate(likelihoods)
+    start = np.exp(-0.5 * np.square(np.log(FACTORS) + 0.3))
+    likelihoods *= mixture_shares(likelihoods, start / start.sum(), PRIOR_GENES, ROUNDS)[:, None]
+    total = likelihoods.sum(axis=0)
+    return dot(likelihoods, log_posteriors) / total, np.log(dot(likelihoods, posteriors) / total)
+
+
 @kernel
-def _components(
-    ratio: Floats, df: Floats, biological: Floats, component_df: Floats, factors: Floats
-) -> tuple[Floats, Floats]:
-    """components x genes: the relative likelihood of each gene's `ratio` to the trend, and its log posterior."""
-    likelihoods, log_posteriors = np.empty((len(factors), len(ratio))), np.empty((len(factors), len(ratio)))
-    best = np.full(len(ratio), -np.inf)
+def _fill_components(
+    ratio: Floats,
+    df: Floats,
+    biological: Floats,
+    component_df: Floats,
+    factors: Floats,
+    log_likelihoods: Floats,
+    posteriors: Floats,
+    log_posteriors: Floats,
+) -> None:
+    """The last three are components x genes."""
     for k in range(len(factors)):
+        factor = factors[k]
         for g in range(len(ratio)):
-            prior = 1 - biological[g] + biological[g] * factors[k]
-            log_posteriors[k, g] = log((component_df[g] * prior + df[g] * ratio[g]) / (component_df[g] + df[g]))
-            likelihoods[k, g] = (component_df[g] * log(prior) - (component_df[g] + df[g]) * log_posteriors[k, g]) / 2
-            best[g] = max(best[g], likelihoods[k, g])
-    for k in range(len(factors)):
-        for g in range(len(ratio)):
-            likelihoods[k, g] = exp(likelihoods[k, g] - best[g])
-    return likelihoods, log_posteriors
+            prior, total_df = 1 - biological[g] + biological[g] * factor, component_df[g] + df[g]
+            posteriors[k, g] = (component_df[g] * prior + df[g] * ratio[g]) / total_df
+            log_posteriors[k, g] = log(posteriors[k, g])
+            log_likelihoods[k, g] = (component_df[g] * log(prior) - total_df * log_posteriors[k, g]) / 2

@@ -56,17 +56,15 @@ class ClippedRegression(NamedTuple):
 
 
 @kernel
-def winsorise(values: Floats, effect: Floats, leverage: Floats, clip: Floats) -> Floats:
-    """`effect` is what the tested columns fit of the values, and `leverage` each value's own part in that."""
-    out = np.empty_like(values)
+def winsorise(values: Floats, effect: Floats, leverage: Floats, clip: Floats) -> None:
+    """In place. `effect` is what the tested columns fit of the values, and `leverage` each value's own part in that."""
     for i in range(len(values)):
         for g in range(len(clip)):
             own_part = min(leverage[i, g], 0.999)
             effect_of_others = (effect[i, g] - own_part * values[i, g]) / (1.0 - own_part)
             low = SHARED_EFFECT_ALLOWED * min(effect_of_others + CHANCE_EFFECT * clip[g], 0.0) - clip[g]
             high = SHARED_EFFECT_ALLOWED * max(effect_of_others - CHANCE_EFFECT * clip[g], 0.0) + clip[g]
-            out[i, g] = min(max(values[i, g], low), high)
-    return out
+            values[i, g] = min(max(values[i, g], low), high)
 
 
 def summarise_full_fit(
@@ -115,7 +113,7 @@ def regress_clipped(
         partial_leverage /= partial_leverage.sum(axis=0) + 1e-300
     else:
         partial_leverage = full.leverages() - null.leverages()
-    clipped = winsorise(residuals, effect, partial_leverage, CLIP * np.sqrt(mean_square))
+    winsorise(clipped := residuals, effect, partial_leverage, CLIP * np.sqrt(mean_square))
 
     coefficients = full.standardised_coefficients(clipped)
     explained = full.standardised(coefficients)
@@ -164,7 +162,8 @@ def regress_clipped_mixed(nested: NestedDesigns, null: Projector, residuals: Flo
     for rows, _ in null.row_groups():
         values = dense_floats(residuals[rows])
         clip = CLIP * np.sqrt(dot(values, values) / len(values))
-        residuals[rows] = winsorise(values, dense_floats(effect[rows]), dense_floats(partial_leverage[rows]), clip)
+        winsorise(values, dense_floats(effect[rows]), dense_floats(partial_leverage[rows]), clip)
+        residuals[rows] = values
     coefficients = full.standardised_coefficients(residuals)
     explained = full.standardised(coefficients) - null.standardised_fit(residuals)
     return ClippedRegression.uncorrected(dot(explained, explained), combine(nested.contrast, coefficients)[0])

@@ -134,7 +134,7 @@ def regress_clipped_units(
     left = unit_sums(units, count, direction, residuals - full.standardised_fit(residuals))
     own_z = effect + left / (root_information + 1e-150)
     mean_square = dot(information * own_z, own_z) / (information.sum(axis=0) + 1e-300)
-    clipped = winsorise(own_z, effect, information, CLIP * np.sqrt(mean_square))
+    winsorise(clipped := own_z.copy(), effect, information, CLIP * np.sqrt(mean_square))
     z += dot(root_information, clipped - own_z)
     small_counts = 1 - dot(np.square(direction[: len(variances)]), 1 - variances)
     return ClippedRegression.uncorrected(

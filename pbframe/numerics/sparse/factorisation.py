@@ -55,7 +55,7 @@ def factorise_entries(plan: Elimination, entries: Floats, diagonal: Floats) -> N
             for b in range(first + 1, a + 1):
                 _subtract_product(entries[plan.updates[update]], entries[a], entries[b])
                 update += 1
-    cholesky(_tail(plan, entries), RIDGE * diagonal[head:])
+    cholesky(_tail(plan, entries), RIDGE * diagonal[head:], np.empty(entries.shape[1]))
 
 
 @device

@@ -5,7 +5,6 @@ holds these inverses: each random term's flattened in turn, by genes.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from pbframe.numerics.layout import Combinations, LevelTerm, without_levels
 from pbframe.numerics.linear import Coefficients
 from pbframe.numerics.sparse import factorisation
 from pbframe.numerics.sparse.elimination import plan_elimination
+from pbframe.threads import concurrent_property
 
 PINNED = 1e30  # a penalty that holds a coefficient where it is
 
@@ -153,7 +153,7 @@ class SparseSystem:
             out[row] = dot(values, values)
         return out
 
-    @cached_property
+    @concurrent_property
     def _inverse(self) -> Floats:
         return factorisation.selected_inverse(self._plan, self._entries)
 

@@ -3,7 +3,6 @@
 The variances are α, and then the lower triangle of each random term's covariance G, row by row.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from pbframe.numerics.least_squares import penalty, zero_coefficients
 from pbframe.numerics.likelihood import log_likelihood
 from pbframe.numerics.linear import Coefficients
 from pbframe.numerics.sparse.system import SparseDesign, SparseSystem
+from pbframe.threads import concurrent_property
 
 MARGINAL_ROUNDS = 3
 
@@ -54,7 +54,7 @@ class Laplace:
         floored = np.maximum(self.weights, SMALLEST_WEIGHT)
         self.system = SparseSystem(design, floored, problem.precision, random_only=not restricted)
 
-    @cached_property
+    @concurrent_property
     def _of_counts(self) -> Floats:
         return log_likelihood(self.problem.counts, self.solution.log_mean, self.problem.dispersion)
 
@@ -68,7 +68,7 @@ class Laplace:
             value += 0.5 * part.term.levels * np.linalg.slogdet(part.matrix(precision).T).logabsdet
         return value
 
-    @cached_property
+    @concurrent_property
     def _slopes(self) -> "_Slopes":
         return _slopes(self.problem, self.solution.log_mean, self.scores, self.weights, self.system.row_variances())
 
@@ -77,7 +77,7 @@ class Laplace:
         self.system.solve(scores, out)
         return out
 
-    @cached_property
+    @concurrent_property
     def _through_mode(self) -> Coefficients:
         """The determinant depends on the mode, which moves with everything else. This carries that to each score."""
         return self._solved(self._slopes.determinant_in_log_mean)
@@ -87,7 +87,7 @@ class Laplace:
         slopes = self._slopes.determinant_in_log_mean - self.weights * self.design.fitted(self._through_mode)
         return self.design.transposed(slopes) * self.design.is_fixed[:, None]
 
-    @cached_property
+    @concurrent_property
     def _level_scores(self) -> Floats:
         """G⁻¹b, which at the mode is each random effect's score."""
         return self.design.times_blocks(self.problem.precision, self.solution.coefficients.levels)
