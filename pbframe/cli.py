@@ -16,7 +16,7 @@ from pbframe.threads import OTHER_VARIABLES, OWN_VARIABLE, Threads, default_thre
 from pbframe.version import __version__
 
 USER_ERROR, CLOSED_PIPE, _SIGNALLED = 2, 141, 128
-OBJECTS_BETWEEN_COLLECTIONS = 500_000
+OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 _READING_KEYS = ("encoding", "decimal", "sheet", "samples_sheet", "layout", "fractional", "transcripts")
 
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from pbframe.errors import PbframeError
 from pbframe.report.charts import planning_charts
-from pbframe.report.charts.figure import Chart
+from pbframe.report.charts.altair_charts import Chart
 from pbframe.report.panels import table_facets
 
 

@@ -347,10 +347,10 @@ class Fit(Generic[Spec]):
     def write(self, folder: str | PathLike[str], format: str = "parquet") -> Path:
         """Write the tables as `parquet`, `csv` or `xlsx`, and all that `load` needs. A failed write changes nothing."""
         destination = OutputFolder.ready_for(folder, file_names(format, self._answers, self.is_per_cell))
-        files = FitFiles.of(self, format, {})
+        files = FitFiles.of(self, format)
         if files.faults:
             raise PbframeError(f"Nothing was written. {' '.join(files.faults)}")
-        return destination.publish(files.writers, files.facts)
+        return destination.publish([files.writers], files.facts)
 
     def _page(self) -> Page:
         return fit_tables.page(

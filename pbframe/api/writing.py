@@ -45,7 +45,7 @@ class FitFiles:
     facts: dict[str, Any]  # for the folder's record
 
     @classmethod
-    def of(cls, fit: Any, format: str, more: Mapping[str, Callable[[], Writer]]) -> "FitFiles":
+    def of(cls, fit: Any, format: str) -> "FitFiles":
         def table_writer(name: str, table: Callable[[], pl.DataFrame | None]) -> Writer | None:
             if (content := table()) is None:
                 return None
@@ -61,7 +61,7 @@ class FitFiles:
         files |= {stored_name(name, format): tables[name] for name in ("results", *fit.answers)}
         files |= {stored_name(name, format): partial(_of_bins, fit, name) for name in CELL_TABLES * fit.is_per_cell}
         makers = {name: partial(table_writer, name, table) for name, table in files.items()}
-        writers, faults = attempt_each({SUMS: lambda: fit.pseudobulk.write, **makers, **more})
+        writers, faults = attempt_each({SUMS: lambda: fit.pseudobulk.write, **makers})
         design, unit = fit.spec.to_dict(), {"cells_of": fit.check.unit} if fit.is_per_cell else {}
         return cls(
             {name: writer for name, writer in writers.items() if writer},

@@ -22,7 +22,7 @@ def summed_by(
     varying: dict[str, list[str]]
     if len(members) == keys.height:
         order = members[np.argsort(codes[members])]
-        constant, varying = [column.gather(order) for column in others], {}
+        constant, varying = pl.DataFrame(others)[order].get_columns() if others else [], {}
     else:
         constant, varying = _carry_sums(others, codes, keys)
         notice = (

@@ -34,7 +34,11 @@ def _other_columns(stratum: Stratum) -> Iterator[tuple[str, np.ndarray]]:
     table = stratum.matrix.table
     for column in table.frame[stratum.rows]:
         plain = not (column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary, pl.Duration))
-        if plain and column.name not in ("n_cells", stratum.all_units.name) and column.drop_nulls().n_unique() > 1:
+        if (
+            plain
+            and column.name not in ("n_cells", stratum.all_units.name)
+            and column.n_unique() > 1 + column.has_nulls()
+        ):
             yield column.name, as_array(column)
 
 

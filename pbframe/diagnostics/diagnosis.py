@@ -13,7 +13,7 @@ from pbframe.numerics.across_genes.sample_noise import sample_noise
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.residuals import Residuals
 
-MOST_GENES, MOST_COUNTS, MOST_RESIDUALS = 5_000, 1_000_000, 200_000  # abundant genes describe a sample well enough
+MOST_GENES, MOST_COUNTS, MOST_RESIDUALS = 5_000, 500_000, 200_000  # abundant genes describe a sample well enough
 VARIABLE_GENES = 500
 FEWEST_GENES = 20
 OUTLIER_SCORE, OUTLIER_RATIO = 3.5, 1.35

@@ -54,19 +54,24 @@ def influence(
         case
         for fit, verdicts in chosen_verdicts(study, fits, contrast)
         if only is None or fit.stratum.rows[0] in only
-        for case in _cases(fit, verdicts, executor)
-        if only is None or case.unit in only[fit.stratum.rows[0]]
+        for case in _cases(fit, verdicts, None if only is None else only[fit.stratum.rows[0]], executor)
     ]
     if not cases:
         return pl.DataFrame(schema=dict.fromkeys([*keys, "left_out"], pl.String))
     return stacked(map_fits(compared, cases, executor, "Leaving out units"))
 
 
-def _cases(fit: StratumFit, verdicts: Sequence[Verdict], executor: Executor | None) -> Iterator[_Case]:
+def _cases(
+    fit: StratumFit, verdicts: Sequence[Verdict], only: set[int] | None, executor: Executor | None
+) -> Iterator[_Case]:
     units_of = {
         verdict.hypothesis: {unit for group in verdict.groups for unit in fit.stratum.units[group.samples].tolist()}
         for verdict in verdicts
     }
+    if only is not None:
+        units_of = {hypothesis: units & only for hypothesis, units in units_of.items() if units & only}
+    if not units_of:
+        return
     results = fit.results(list(units_of), executor).partition_by("contrast", as_dict=True)
     for unit in sorted(set().union(*units_of.values())):
         hypotheses = [hypothesis for hypothesis, units in units_of.items() if unit in units]

@@ -1,6 +1,6 @@
 """Reasons to doubt where a contrast's zero lies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,34 +10,37 @@ from pbframe.errors import counted
 from pbframe.fitting.preparation import Depths
 from pbframe.numerics.across_genes.centring import GeneEffects, rival_mode
 from pbframe.numerics.across_genes.normalisation import norm_factors
-from pbframe.numerics.arrays import Floats
+from pbframe.numerics.arrays import Floats, Ints
 
 NORMALISER_SHIFT = 0.1  # natural log: about a tenth
 GENES_FOR_A_RIVAL = 1000
+
+SampleWeights = Mapping[str, tuple[Ints | slice, Floats]]  # by contrast, as `Observations.sample_weights` gives them
 
 
 def normalisation_doubts(diagnosis: Diagnosis, verdicts: Sequence[Verdict]) -> Iterator[str]:
     fit = diagnosis.fit
     weights = {
-        verdict.hypothesis.label: fit.stratum.basis.design.sample_weights(verdict.weights)[:, 0]
+        verdict.hypothesis.label: fit.data.sample_weights(verdict.weights)
         for verdict in verdicts
         if verdict.ok and verdict.weights is not None and not verdict.hypothesis.joint
     }
     if fit.settings.offset is None and weights:
         examine = _two_halves if fit.settings.normalize == "robust" else _other_normalisers
-        yield from examine(diagnosis, list(weights), np.array(list(weights.values())))
+        yield from examine(diagnosis, weights)
 
 
-def _two_halves(diagnosis: Diagnosis, labels: Sequence[str], sample_weights: Floats) -> Iterator[str]:
+def _two_halves(diagnosis: Diagnosis, weights: SampleWeights) -> Iterator[str]:
     assert diagnosis.residuals is not None
     models, fitted = diagnosis.residuals.models, diagnosis.residuals.fitted
     genes = np.argsort(-fitted.sum(axis=0), kind="stable")[:GENES_FOR_A_RIVAL]
     means = fitted[:, genes] + 0.5
-    values = sample_weights @ (np.log(means) - models.exposure.of_genes(genes).offset)
-    variances = np.square(sample_weights) @ (
-        1 / means + np.outer(1 / models.exposure.prior_weights, models.dispersion[genes])
-    )
-    rivals = {label: rival_mode(GeneEffects(*one)) for label, *one in zip(labels, values, variances, strict=True)}
+    log_rates = np.log(means) - models.exposure.of_genes(genes).offset
+    variances = 1 / means + np.outer(1 / models.exposure.prior_weights, models.dispersion[genes])
+    rivals = {
+        label: rival_mode(GeneEffects(own[:, 0] @ log_rates[samples], np.square(own[:, 0]) @ variances[samples]))
+        for label, (samples, own) in weights.items()
+    }
     if moved := [(label, shift) for label, shift in rivals.items() if abs(shift) > NORMALISER_SHIFT]:
         label, shift = moved[0]
         yield (
@@ -47,7 +50,7 @@ def _two_halves(diagnosis: Diagnosis, labels: Sequence[str], sample_weights: Flo
         )
 
 
-def _other_normalisers(diagnosis: Diagnosis, labels: Sequence[str], sample_weights: Floats) -> Iterator[str]:
+def _other_normalisers(diagnosis: Diagnosis, weights: SampleWeights) -> Iterator[str]:
     fit = diagnosis.fit
     counts, depths = fit.data.counts, fit.depths
     # The most abundant quarter has no zeros to bias it where depths differ.
@@ -64,12 +67,13 @@ def _other_normalisers(diagnosis: Diagnosis, labels: Sequence[str], sample_weigh
     others['normalize="robust"'] = Depths.normalised(
         "robust", fit.stratum, counts, depths.library_size, by_gene
     ).norm_factor
-    shifts = sample_weights @ np.log(depths.norm_factor / np.array(list(others.values()))).T  # contrasts x normalisers
+    changes = np.log(depths.norm_factor / np.array(list(others.values()))).T
+    shifts = np.vstack([own.T @ changes[samples] for samples, own in weights.values()])  # contrasts x normalisers
     if moved := int((np.abs(shifts).max(axis=1) > NORMALISER_SHIFT).sum()):
         contrast, other = divmod(int(np.abs(shifts).argmax()), len(others))
         yield (
             f"With {list(others)[other]}, every log2 fold change of "
-            f"{labels[contrast]}{fit.stratum.where}{_and_others(moved)} would move by about "
+            f"{list(weights)[contrast]}{fit.stratum.where}{_and_others(moved)} would move by about "
             f"{shifts[contrast, other] / np.log(2):+.2f}. Many genes change one way, or the groups differ in depth. "
             'Use normalize="robust", or trust only larger changes (min_log2_fc).'
         )

@@ -97,9 +97,9 @@ def chosen_verdicts(study: Study, fits: Sequence[StratumFit], contrast: Any) -> 
     labels = [hypothesis.label for hypothesis in study.hypotheses]
     asked = labels if contrast is None else contrast if isinstance(contrast, list | tuple) else [contrast]
     wanted = [getattr(one, "label", one) for one in asked]
-    if strange := [label for label in wanted if label not in labels]:
+    if strange := [label for label in wanted if label not in labels] if contrast is not None else []:
         raise unknown("contrast", strange[0], labels, "this fit")
-    hypotheses = [hypothesis for hypothesis in study.hypotheses if hypothesis.label in wanted]
+    hypotheses = [one for one in study.hypotheses if contrast is None or one.label in wanted]
     chosen = [
         (fit, tested)
         for fit in fits

@@ -39,7 +39,9 @@ def with_hidden_factors(data: Observations, wanted: str | int) -> Observations:
     noise = dot(left, left)
     noise = noise + 4 * np.median(noise) / (basis.residual_df - len(chosen))
     effects = stratum.effects
-    factors = scores + effects.columns @ parts_along_effects(GeneEffects.of(pilot, effects.estimators), loadings, noise)
+    factors = scores + effects.in_samples(
+        parts_along_effects(GeneEffects.of(pilot, effects.estimates), loadings, noise)
+    )
     factors -= factors.mean(axis=0)
     extended = stratum.extended(factors / factors.std(axis=0))
     return replace(data, stratum=extended, variance_inflation=spectrum.overfit(chosen, basis.residual_df))

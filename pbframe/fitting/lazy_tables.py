@@ -1,12 +1,13 @@
 """A long table of profiles and genes that is computed block by block, and only as far as a query needs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from pbframe.fitting.columns import keyed
+from pbframe.fitting.columns import keyed, stacked
 from pbframe.fitting.stratum_fit import StratumFit
 from pbframe.threads import Threads, threads_in_use, using
 
@@ -17,6 +18,8 @@ Blocks = Callable[[StratumFit, np.ndarray, list[str]], Iterable[pl.DataFrame]]
 def lazy_table(fits: Sequence[StratumFit], genes: pl.DataFrame, schema: pl.Schema, blocks: Blocks) -> pl.LazyFrame:
     """A filter on the stratum and on the columns of `genes` spares the work for the others."""
     threads = Threads(threads_in_use().limit)  # polars reads on a thread of its own, which knows of no limit
+
+    every_gene = cache(lambda: stacked(keyed(fit.stratum, genes) for fit in fits))
 
     def limited(fit: StratumFit, wanted: np.ndarray, columns: list[str]) -> Iterator[pl.DataFrame]:
         frames = None
@@ -33,8 +36,8 @@ def lazy_table(fits: Sequence[StratumFit], genes: pl.DataFrame, schema: pl.Schem
     ) -> Iterator[pl.DataFrame]:
         # polars leaves the row limit and the predicate to the source, in that order.
         left, columns = np.inf if most is None else most, columns or list(schema)
-        for fit in fits:
-            wanted = _passing(keyed(fit.stratum, genes), predicate if most is None else None)
+        passing = _passing(every_gene(), predicate if most is None else None).reshape(len(fits), -1)
+        for fit, wanted in zip(fits, passing, strict=True):
             for frame in limited(fit, wanted, columns) if wanted.any() else ():
                 frame, left = frame.head(int(min(left, frame.height)))[columns], left - frame.height
                 yield frame if predicate is None else frame.filter(predicate)

@@ -61,7 +61,7 @@ def _robust_factors(stratum: Stratum, counts: Counts, library_size: Floats, gene
     shifts = stratum.basis.residuals(sample_shifts(pilot)[:, None])[:, 0]
     if stratum.is_mixed:  # its effects are those of a typical unit, and not those of the mean over units
         pilot = Pilot.of(stratum.residual_design, counts, offset[:, None] + by_gene)
-    offset += shifts + effects.columns @ modes(GeneEffects.of(pilot, effects.estimators))
+    offset += shifts + effects.in_samples(modes(GeneEffects.of(pilot, effects.estimates)))
     log_factor = offset - np.log(library_size)
     return np.exp(log_factor - log_factor.mean())
 

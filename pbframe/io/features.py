@@ -20,13 +20,15 @@ _SUMMARIES = [
     *("N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"),
     *("Total", "TOTAL", "total", "Total:", "Totals", "Grand Total", "Sum", "SUM"),
 ]
+_SUMMARY = rf"^(__[a-z]|(_[a-z][A-Za-z_]+|{'|'.join(_SUMMARIES)})$)"
 
 
 def summary_rows(names: pl.Series) -> tuple[pl.Series, list[str]]:
     """Which names are those of summaries, and a notice of them."""
-    found = (names.is_in(_SUMMARIES) | names.str.contains(r"^__[a-z]|^_[a-z][A-Za-z_]+$")).fill_null(False)
-    notice = f"Left out the rows {listing(names.filter(found))}, which are summaries and not genes."
-    return found, [notice] if found.any() else []
+    found = pl.select(pl.lit(names).str.contains(_SUMMARY).fill_null(False)).to_series()
+    if not found.any():
+        return found, []
+    return found, [f"Left out the rows {listing(names.filter(found))}, which are summaries and not genes."]
 
 
 def other_types(features: pl.DataFrame) -> pl.Series:

@@ -121,7 +121,9 @@ def gene_table(names: pl.Series, annotation: pl.DataFrame) -> pl.DataFrame:
 
 def symbol_column(genes: pl.DataFrame) -> str | None:
     """The annotation's column of symbols, unless the genes are already named by them."""
-    found = (column for column in genes if _SYMBOLS.fullmatch(column.name) and column.dtype in (pl.String, pl.Enum))
+    found = [column for column in genes if _SYMBOLS.fullmatch(column.name) and column.dtype in (pl.String, pl.Enum)]
+    if not found:
+        return None
     names = genes["gene"].str.replace(r"[#.-]\d+$", "")  # as they were before they were made unique
     return next((column.name for column in found if 2 * (column.cast(pl.String) != names).sum() > column.count()), None)
 

@@ -3,14 +3,13 @@
 Matrices are samples x genes, so that the inner loop of every kernel runs over genes and vectorises.
 """
 
-from collections import deque
 from collections.abc import Iterable
-from math import prod
 from typing import Any, TypeVar, cast
-from weakref import finalize
 
 import numpy as np
 from numpy.typing import NDArray
+
+from pbframe.numerics.buffers import Buffers
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -19,28 +18,10 @@ Counts = NDArray[Any]  # int64, or float64 where counts are estimated
 PerGene = TypeVar("PerGene")  # an array whose last axis is the genes, or a named tuple of such
 
 BLOCK_VALUES = 160_000  # smaller blocks fit the cache better, but lose more to the interpreter lock
-MOST_SPARE_BUFFERS = 64
 VECTOR_GENES = 32  # a block's width is a multiple of this, so that vector instructions have no remainder
 
 
-_spare_buffers: deque[bytearray] = deque(maxlen=MOST_SPARE_BUFFERS)
-
-
-def block_buffer(shape: tuple[int, ...]) -> Floats:
-    """Like `np.empty`, in memory that an earlier block has finished with.
-
-    Memory that is handed back to the system must be faulted in again, which costs as much as the arithmetic on it.
-    """
-    size = prod(shape)
-    if not BLOCK_VALUES // 8 < size <= BLOCK_VALUES:
-        return np.empty(shape)
-    try:
-        memory = _spare_buffers.pop()
-    except IndexError:
-        memory = bytearray(8 * BLOCK_VALUES)
-    values = np.frombuffer(memory, count=size)
-    finalize(values, _spare_buffers.append, memory).atexit = False  # once no view of it is left
-    return values.reshape(shape)
+block_buffer = Buffers(size=8 * BLOCK_VALUES, most=64).array
 
 
 def gene_blocks(samples: int, genes: int) -> list[slice]:

@@ -14,6 +14,7 @@ from uuid import uuid4
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
 
@@ -50,6 +51,11 @@ class KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _Files(Path(self.cache_path, self._impl.filename_base))
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba would first import all that it needs to compile, which takes a sixth of a small run."""
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):  # a full or read-only disk

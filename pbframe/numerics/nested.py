@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,27 +39,44 @@ class NestedDesigns:
         return np.maximum(null.residual_sum_of_squares(fitted_values) - full.residual_sum_of_squares(fitted_values), 0)
 
 
-def nest_locally(design: Design, members: Sequence[Ints], contrast: Combinations) -> NestedDesigns | None:
-    """None where the contrast needs all samples.
+class LocalContrast(NamedTuple):
+    """A contrast on the samples of its own levels alone."""
 
-    `design` has orthogonal columns, and `members` holds the samples of each of its levels.
-    """
-    levels = np.unique(contrast.levels)
-    if contrast.size == 1 and design.levels >= max(MANY_LEVELS, 4 * len(levels)):
+    samples: Ints
+    levels: Ints
+    design: Design
+    contrast: Combinations
+    variance_share: float  # of the whole contrast's
+
+    @classmethod
+    def of(cls, design: Design, members: Sequence[Ints], contrast: Combinations) -> "LocalContrast | None":
+        """None where the contrast needs all samples.
+
+        `design` has orthogonal columns, and `members` holds the samples of each of its levels.
+        """
+        if contrast.size > 1 or design.levels < max(MANY_LEVELS, 4 * len(levels := np.unique(contrast.levels))):
+            return None
         from_levels = np.sum(contrast.weights**2 / [len(members[level]) for level in contrast.levels])
         share = float(from_levels / (from_levels + np.square(contrast.dense).sum()))
-        if share >= LEAST_LOCAL_VARIANCE_SHARE:
-            samples = np.concatenate([members[level] for level in levels])
-            local_design = Design(levels.searchsorted(design.codes[samples]), np.empty((len(samples), 0)), len(levels))
-            local_contrast = contrast._replace(levels=levels.searchsorted(contrast.levels), dense=np.empty((1, 0)))
-            return replace(
-                nest(local_design, local_contrast, local_design.sample_weights(local_contrast)[:, 0]),
-                local_samples=samples,
-                local_levels=levels,
-                local_variance_share=share,
-                share_of_samples_left_out=1 - len(samples) / len(design.codes),
-            )
-    return None
+        if share < LEAST_LOCAL_VARIANCE_SHARE:
+            return None
+        samples = np.concatenate([members[level] for level in levels])
+        local_design = Design(levels.searchsorted(design.codes[samples]), np.empty((len(samples), 0)), len(levels))
+        local_contrast = contrast._replace(levels=levels.searchsorted(contrast.levels), dense=np.empty((1, 0)))
+        return cls(samples, levels, local_design, local_contrast, share)
+
+    @property
+    def sample_weights(self) -> Floats:
+        return self.design.sample_weights(self.contrast)
+
+    def nested(self, all_samples: int) -> NestedDesigns:
+        return replace(
+            nest(self.design, self.contrast, self.sample_weights[:, 0]),
+            local_samples=self.samples,
+            local_levels=self.levels,
+            local_variance_share=self.variance_share,
+            share_of_samples_left_out=1 - len(self.samples) / all_samples,
+        )
 
 
 def nest(design: AnyDesign, contrast: Combinations, sample_weights: Floats) -> NestedDesigns:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, chdtrc, ndtri
+from scipy.special import betainc, betaln, chdtrc, ndtri
 
 from pbframe.numerics.arrays import Floats, dense_floats, dot
 from pbframe.numerics.elementary import exponentiate
@@ -63,12 +63,13 @@ class Residuals:
         alpha, count = np.maximum(self.models.count_dispersion.by_count(), SMALLEST_DISPERSION), np.rint(self.observed)
         size, odds, high = 1 / alpha, alpha * self.fitted, count > self.fitted
 
-        def tail(above: Floats) -> Floats:
-            """P(Y >= above) for a high count, and P(Y < above) for a low one."""
-            shapes = np.where(high, above, size), np.where(high, size, np.maximum(above, 1))
-            return (above > 0) * betainc(*shapes, np.where(high, odds, 1) / (1 + odds))
-
-        chance = (1 - uniform) * tail(count) + uniform * tail(count + 1)
+        # P(Y > count) for a high count and P(Y < count) for a low one, plus a share of the count's own probability.
+        shapes = np.where(high, count + 1, size), np.where(high, size, np.maximum(count, 1))
+        beyond = (high | (count > 0)) * betainc(*shapes, np.where(high, odds, 1) / (1 + odds))
+        log_own = (
+            count * np.log(odds) - (count + size) * np.log1p(odds) - betaln(count + 1, size) - np.log(count + size)
+        )
+        chance = beyond + np.where(high, 1 - uniform, uniform) * np.exp(log_own)
         return np.where(high, -1, 1) * ndtri(np.clip(chance, 1e-300, 1 - 1e-16))
 
 

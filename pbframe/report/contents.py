@@ -1,5 +1,6 @@
 """`fit.report`: choose what the page holds, within a size that opens quickly and can be mailed."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -61,7 +62,8 @@ def report_text(fit: FitTables) -> str:
     results = dict(zip(ranked, map(set_aside, result_blocks(ranked, MOST_COMPARISONS)), strict=True))
     notices, answers = notice_groups(whole), list(answer_sections(whole, in_full))
     budget, colour = Budget(min(DISPERSIONS_IN_A_CHART, DISPERSIONS_IN_ALL // len(strata))), whole.sample_colour()
-    diagnostics = {one.name: drawings.figures([one.pca(colour), *_model_figures(one, budget)]) for one in strata}
+    figures = [[one.pca(colour), *_model_figures(one, budget)] for one in strata]
+    diagnostics = {one.name: drawings.figures(own) for one, own in zip(strata, figures, strict=True)}
     content = {
         **_vocabulary(whole),
         "comparisons": [_comparison(view, view in in_full, drawings) | results[view] for view in whole.contrasts],
@@ -92,7 +94,7 @@ def report_text(fit: FitTables) -> str:
         answers=answers,
         methods=methods_text(fit),
         spec=fit.spec.to_toml(),
-        payload={"content": packed, "counts": packed_json(counts), "blocks": blocks},
+        payload=json.dumps({"content": packed, "counts": packed_json(counts), "blocks": blocks}),  # only base64
         vega=vega,
     )
 

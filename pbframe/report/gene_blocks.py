@@ -1,6 +1,7 @@
 """Each comparison's results and each stratum's counts, packed for the page. The strongest genes go in first."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from pbframe.report.charts.labels import label_places
 from pbframe.report.headings import STATUSES
 from pbframe.report.packing import packed_numbers
 from pbframe.report.views import LABELS, ContrastView, StratumView
+from pbframe.tasks import ordered_map
 
 MOST_RESULTS, MOST_PARTIAL_RESULTS = 800_000, 200_000  # rows, of whole comparisons and of all the others
 EVIDENCE_STEPS = 1_000  # for each power of ten of a p-value
 STEPS_IN_A_MARGIN = 30  # at least, for the typical interval
 FRACTION_STEPS, OFFSET_STEPS = 100, 1_000
-MOST_COUNTS = 16_000_000
+MOST_COUNTS, TRIED_STRATA = 16_000_000, 2
 
 
 def result_blocks(ranked: Sequence[ContrastView], labelled: int) -> list[dict[str, Any]]:
@@ -25,10 +27,11 @@ def result_blocks(ranked: Sequence[ContrastView], labelled: int) -> list[dict[st
     genes = ranked[0].stratum.whole.genes.height
     whole = max(1, MOST_RESULTS // genes)
     some = max(1, MOST_PARTIAL_RESULTS // max(1, len(ranked) - whole))
-    return [
-        _results(view, genes if rank < whole else some, rank < labelled) if view.tested else {}
-        for rank, view in enumerate(ranked)
-    ]
+
+    def block(rank: int) -> dict[str, Any]:
+        return _results(ranked[rank], genes if rank < whole else some, rank < labelled) if ranked[rank].tested else {}
+
+    return list(ordered_map(block, range(len(ranked)), label="Packing results"))
 
 
 def _results(view: ContrastView, most: int, is_labelled: bool) -> dict[str, Any]:
@@ -71,13 +74,16 @@ def count_blocks(strata: Sequence[StratumView], room: int) -> list[dict[str, Any
     """In at most `room` bytes. Where that is too little, every stratum keeps the same number of genes."""
     genes = strata[0].whole.genes.height
     most = min(genes, MOST_COUNTS // sum(stratum.samples.height for stratum in strata))
-    while most:
-        blocks = [_counts(stratum, most) for stratum in strata]
-        size = sum(len(block[name]) for block in blocks for name in ("places", "counts", "offsets"))
-        if size <= room:
-            return blocks
-        most = int(0.93 * most * max(room, 0) / size)
-    return [{} for _ in strata]
+    # A few strata show how many genes will fit, so that all are seldom packed twice.
+    for tried in [strata[:: len(strata) // TRIED_STRATA], strata] if len(strata) >= 2 * TRIED_STRATA else [strata]:
+        while most:
+            blocks = list(ordered_map(partial(_counts, most=most), tried))
+            size = sum(len(block[name]) for block in blocks for name in ("places", "counts", "offsets"))
+            size = size * sum(one.samples.height for one in strata) // sum(one.samples.height for one in tried)
+            if size <= room * (1 if tried is strata else 0.97):
+                break
+            most = int(0.93 * most * max(room, 0) / size)
+    return blocks if most else [{} for _ in strata]
 
 
 def _counts(stratum: StratumView, most: int) -> dict[str, Any]:
@@ -100,6 +106,6 @@ def _counts(stratum: StratumView, most: int) -> dict[str, Any]:
         "held": len(places),
         "steps": steps,
         "places": packed_numbers(np.stack([np.diff(places, prepend=0), size_class])),
-        "counts": packed_numbers(steps * counts[:, order].T),
+        "counts": packed_numbers((counts if steps == 1 else steps * counts).take(order, axis=1).T),
         "offsets": offsets,
     }

@@ -13,7 +13,7 @@ from pbframe.report.charts import effect_charts, expression_charts, overview_cha
 from pbframe.report.charts.figure import Figure
 from pbframe.report.charts.sample_charts import as_labels, fits_palette, is_continuous
 from pbframe.report.headings import STATUSES
-from pbframe.report.panels import most_discoveries
+from pbframe.report.ranking import most_discoveries
 from pbframe.report.views import ContrastView, FitView
 
 HEATMAP_GENES, HEATMAP_COLUMNS = 30, 30

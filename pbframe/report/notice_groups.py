@@ -9,7 +9,7 @@ from pbframe.io.frames import free_name
 from pbframe.report.page import ReportTable
 from pbframe.report.views import FitView
 
-MOST_REFITS = 6
+MOST_REFITS, MOST_CONTRASTS = 6, 50
 SUSPECTS = "A few samples stand apart from the rest"
 UNTESTED = "Some comparisons could not be tested"
 # In order of weight. These can change what was found.
@@ -67,7 +67,11 @@ def notice_groups(whole: FitView) -> list[NoticeGroup]:
 
 
 def _evidence(whole: FitView, title: str) -> list[ReportTable]:
-    if title != SUSPECTS or (refits := whole.fit.influence(suspects=MOST_REFITS)).is_empty():
+    if title != SUSPECTS:
+        return []
+    ranked = sorted((view for view in whole.contrasts if view.tested), key=lambda view: -view.discoveries)
+    labels = list(dict.fromkeys(view.label for view in ranked))
+    if (refits := whole.fit.influence(labels[:MOST_CONTRASTS], suspects=MOST_REFITS)).is_empty():
         return []
     keys = [key for key in (*whole.fit.stratum_keys, "contrast") if whole.fit.summary[key].n_unique() > 1]
     numbers = ["n_discoveries", "n_discoveries_without", "n_lost", "n_gained", "log2_fc_correlation"]
@@ -76,4 +80,6 @@ def _evidence(whole: FitView, title: str) -> list[ReportTable]:
         f"Each row repeats the analysis without one {whole.unit_noun}; it is empty where too few would be left. "
         f"At most {counted(MOST_REFITS, 'suspect')} are tried, the most extreme first."
     )
+    if len(labels) > MOST_CONTRASTS:
+        note += f" They are tried in the {MOST_CONTRASTS} contrasts with the most discoveries."
     return [ReportTable("The results without them", rows, note)]

@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 LARGEST = 2**30  # of a whole number; any beyond is stored as missing
+NUMBERS_LEVEL = 1  # counts have few repeats for a higher level of compression to find
 
 
-def packed(content: bytes) -> str:
-    return b64encode(deflate.zlib_compress(content, 6)).decode()
+def packed(content: bytes, level: int = 6) -> str:
+    return b64encode(deflate.zlib_compress(content, level)).decode()
 
 
 def packed_json(content: Any) -> str:
@@ -23,12 +24,17 @@ def packed_numbers(numbers: np.ndarray) -> str:
     """Whole numbers, or NaN, in the order of their rows.
 
     Zero stands for NaN, and signs alternate from there, so small numbers have empty high bytes. All first bytes come
-    before all second ones, where those runs of zeros cost nothing.
+    before all second ones, where those runs of zeros cost nothing. A byte in front says how many each number has.
     """
-    is_known = np.abs(numbers) < LARGEST
-    whole = np.rint(np.where(is_known, numbers, 0)).astype("<i4").ravel()
-    codes = (((whole << 1) ^ (whole >> 31)) + 1) * is_known.ravel()
-    return packed(codes.astype("<u4").view(np.uint8).reshape(-1, 4).T.tobytes())
+    if numbers.dtype.kind == "i" and 0 <= numbers.min(initial=0) <= numbers.max(initial=0) < LARGEST:
+        codes = numbers.astype("<i4", order="C").ravel() * 2 + 1
+    else:
+        is_known = np.abs(numbers) < LARGEST
+        whole = np.rint(np.where(is_known, numbers, 0)).astype("<i4").ravel()
+        codes = (((whole << 1) ^ (whole >> 31)) + 1) * is_known.ravel()
+    width = -(-int(codes.max(initial=1)).bit_length() // 8)
+    by_byte = codes.astype("<i4", copy=False).view(np.uint8).reshape(-1, 4).T[:width]
+    return packed(bytes([width]) + np.ascontiguousarray(by_byte).tobytes(), NUMBERS_LEVEL)
 
 
 def json_columns(frame: pl.DataFrame) -> dict[str, list[Any]]:

@@ -75,7 +75,7 @@ class Drawings:
         return {"title": table.title, "note": note.strip(), "columns": columns}
 
     def specs(self) -> list[dict[str, Any]]:
-        return [one.chart().properties(data={"name": "rows"}).to_dict(validate=False) for one in self.templates]
+        return [one.spec() | {"data": {"name": "rows"}} for one in self.templates]
 
 
 def render(**content: Any) -> str:
@@ -86,5 +86,4 @@ def render(**content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("page.html").render(**content)

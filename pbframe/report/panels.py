@@ -1,38 +1,16 @@
 """Choose which strata and contrasts get a panel, and tell the reader which did not."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
 
 import polars as pl
 
 from pbframe.errors import PbframeError, listing
-from pbframe.report.charts.figure import Chart, Figure, joined, side_by_side
+from pbframe.report.charts.altair_charts import Chart, side_by_side
+from pbframe.report.charts.figure import Figure, joined
 from pbframe.report.charts.thinning import Budget
+from pbframe.report.ranking import View, most_discoveries
 
 MOST_PANELS, MOST_POINTS = 12, 30_000
-
-
-class Panel(Protocol):
-    """A stratum or a contrast that could get a panel."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def discoveries(self) -> int: ...
-
-    @property
-    def untested(self) -> str:
-        """Why it has no result; empty if it has one."""
-
-
-View = TypeVar("View", bound=Panel)
-
-
-def most_discoveries(views: Sequence[View], most: int) -> list[View]:
-    """In their own order."""
-    best = sorted(views, key=lambda view: (-view.discoveries, bool(view.untested)))[:most]
-    return sorted(best, key=views.index)
 
 
 def facets(

@@ -10,7 +10,8 @@ from pbframe.errors import PbframeError
 from pbframe.report import gene_figures
 from pbframe.report.arguments import check_components, known, listed, rate, stratum_names
 from pbframe.report.charts import effect_charts, gene_charts, overview_charts, planning_charts, residual_charts
-from pbframe.report.charts.figure import Chart, Figure, side_by_side
+from pbframe.report.charts.altair_charts import Chart, side_by_side
+from pbframe.report.charts.figure import Figure
 from pbframe.report.charts.gene_charts import Labels
 from pbframe.report.charts.thinning import Budget
 from pbframe.report.panels import MOST_POINTS, facets, table_facets

@@ -44,6 +44,10 @@ class FitView:
     def contrasts(self) -> list["ContrastView"]:
         return [contrast for stratum in self.strata for contrast in stratum.contrasts]
 
+    @cached_property
+    def residuals(self) -> pl.LazyFrame:
+        return self.fit.residuals
+
     @property
     def stratum_noun(self) -> str:
         keys = [noun(key) for key in self.fit.stratum_keys]
@@ -163,13 +167,13 @@ class StratumView:
     @cached_property
     def residuals(self) -> pl.DataFrame:
         """Of genes at even steps of abundance, scaled for the variance that fitting takes from them."""
-        fit, by_abundance = self.whole.fit, self.tested_genes.sort("mean_log2_cpm", maintain_order=True)["gene"]
+        by_abundance = self.tested_genes.sort("mean_log2_cpm", maintain_order=True)["gene"]
         most = min(RESIDUALS_IN_A_STRATUM, RESIDUALS_IN_ALL // len(self.whole.strata))
         genes = by_abundance.gather_every(
             max(1, len(by_abundance) // max(FEWEST_RESIDUAL_GENES, most // self.samples.height))
         )
         here = [pl.nth(place) == value for place, value in enumerate(self.key)]
-        query = fit.residuals.filter(pl.col("gene").is_in(genes.to_list()), *here)
+        query = self.whole.residuals.filter(pl.col("gene").is_in(genes.to_list()), *here)
         found = query.select("row", "gene", "fitted", "quantile", "leverage").collect()
         found = found.join(self.samples[["row", "sample", "outlier"]], on="row", maintain_order="left")
         one_minus_leverage = 1 - pl.col("leverage")

@@ -1,6 +1,6 @@
 """Run a spec file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -18,6 +18,7 @@ from pbframe.errors import PbframeError
 from pbframe.io.files import PathLike, existing
 from pbframe.io.output.drafts import drafted
 from pbframe.io.output.folder import OutputFolder, Writer
+from pbframe.report.vega import bundling_meanwhile
 from pbframe.specfile.asked import questions
 from pbframe.specfile.cluster import dask_executor
 from pbframe.specfile.document import SpecFile, sums_of
@@ -53,7 +54,7 @@ def run_to_folder(
     """Fit a spec file, and write its tables, its report and all that is needed to repeat it."""
     spec = SpecFile.read(path)
     output = OutputFolder.ready_for(folder, [*file_names(format), REPORT, RESOLVED])
-    with nullcontext() if scheduler is None else dask_executor(scheduler) as executor:
+    with bundling_meanwhile(), nullcontext() if scheduler is None else dask_executor(scheduler) as executor:
         bulk = sums_of(data := spec.data())
         asked = questions(spec, bulk)
         OutputFolder.ready_for(folder, file_names(format, asked, data is not bulk))
@@ -62,13 +63,21 @@ def run_to_folder(
     answers, faults = attempt_each({name: partial(question, fit) for name, question in asked.items()})
     fit, design = fit.including(**answers), _with_unit(fit)
     texts = {REPORT: partial(_report_text, fit), RESOLVED: partial(spec.resolved, bulk, design, output.path)}
-    files = FitFiles.of(fit, format, {name: partial(_text_writer, text) for name, text in texts.items()})
+    files = FitFiles.of(fit, format)
+    faults += files.faults
+
+    def batches() -> Iterator[Mapping[str, Writer]]:
+        yield files.writers
+        writers, failures = attempt_each({name: partial(_text_writer, text) for name, text in texts.items()})
+        faults.extend(failures)
+        yield writers
+
     with while_writing():
         try:
-            output.publish(files.writers, {**files.facts, "design": design.to_dict(), **facts})
+            output.publish(batches(), {**files.facts, "design": design.to_dict(), **facts})
         except PbframeError as error:
             raise PbframeError(f"{error} {_rescue(fit)}".strip()) from error
-    if faults := [*faults, *files.faults]:
+    if faults:
         raise PbframeError(" ".join([f"Wrote all but some files to {output.path}.", *faults]))
     return fit
 

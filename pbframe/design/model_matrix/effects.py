@@ -21,11 +21,32 @@ INTERACTION_SCALE = 1e-2
 
 
 class Effects(NamedTuple):
-    """Values for the samples are `columns` times the effects, plus a constant and what the model leaves."""
+    """Values for the samples are the sum of the effects, plus a constant and what the model leaves.
+
+    The effects are one for each of `columns`, and then one for each level of a screen's large factor.
+    """
 
     columns: Floats  # samples x effects
     estimators: Floats  # effects x samples: the least-squares weights that give each
     is_group: Flags  # whether its column marks the samples of a level, in a term with more than pairs
+    large: Ints  # each sample's level of the large factor; empty if there is none
+    imbalance: Floats  # levels x columns: the means of the columns there, less their mean over the levels
+
+    def estimates(self, values: Floats, variances: Floats) -> tuple[Floats, Floats]:
+        """effects x genes and their variances, from those of the samples."""
+        found, errors = self.estimators @ values, np.square(self.estimators) @ variances
+        if not len(self.large):
+            return found, errors
+        # Each level against their mean, once the other terms are allowed for. That mean is all but exact.
+        sizes = np.bincount(self.large)[:, None]
+        means, noise = (level_sums(self.large, len(sizes), one) / sizes for one in (values, variances))
+        of_levels = means - means.mean(axis=0) - self.imbalance @ found
+        return np.vstack([found, of_levels]), np.vstack([errors, noise / sizes + np.square(self.imbalance) @ errors])
+
+    def in_samples(self, effects: Floats) -> Floats:
+        """What these effects add up to in each sample."""
+        count = self.columns.shape[1]
+        return self.columns @ effects[:count] + (effects[count:][self.large] if len(self.large) else 0)
 
     @classmethod
     def of(cls, matrix: ModelMatrix, rows: Ints, unit: str) -> "Effects":
@@ -54,16 +75,14 @@ class Effects(NamedTuple):
         columns, sizes = np.hstack(parts), np.bincount(large)
         means = level_sums(large, len(sizes), columns) / sizes[:, None]
         estimators = np.array(scales)[:, None] * np.linalg.pinv((columns - means[large]) * scales, rcond=1e-9)
-        if listed_large:  # as in a screen: each level against their mean, once the other terms are allowed for
-            indicators = np.eye(len(sizes))[large]
-            of_levels = indicators.T / sizes[:, None] - means @ estimators
-            columns, estimators = (
-                np.hstack([columns, indicators]),
-                np.vstack([estimators, of_levels - of_levels.mean(axis=0)]),
-            )
-            is_group += [False] * len(sizes)
         varies = np.abs(estimators).max(axis=1, initial=0) > NEGLIGIBLE
-        return cls(columns[:, varies], estimators[varies], np.array(is_group, dtype=bool)[varies])
+        return cls(
+            columns[:, varies],
+            estimators[varies],
+            np.array(is_group, dtype=bool)[varies],
+            large if listed_large else large[:0],
+            (means - means.mean(axis=0))[:, varies],
+        )
 
 
 def _standardised(values: Floats) -> Floats:

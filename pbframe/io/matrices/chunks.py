@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pbframe.numerics.buffers import Buffers
+
 _GZIP, _SHUFFLE, _ZSTD = 1, 2, 32015
+_BUFFERS = Buffers(size=5 * 2**20, most=8)  # a block's worth of 32-bit values
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class ChunkIndex:
         return replace(self, chunks=self.chunks[first:last], start=start - skipped, stop=stop - skipped)
 
     def read(self) -> np.ndarray:
-        values = np.empty(self.stop - self.start, self.dtype)
+        values = _BUFFERS.array((self.stop - self.start,), self.dtype)
         target, item = values.view(np.uint8).data, self.dtype.itemsize
         with open(self.path, "rb", buffering=0) as file:  # noqa: PTH123
             for number, (offset, size, mask) in enumerate(self.chunks.tolist()):

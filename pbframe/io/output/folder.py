@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -55,22 +56,21 @@ class OutputFolder:
             output._replaceable(names)
         return output
 
-    def publish(self, writers: Mapping[str, Writer], facts: Mapping[str, Any]) -> Path:
-        """Write every file out of sight, then exchange them for the previous ones."""
+    def publish(self, batches: Iterable[Mapping[str, Writer]], facts: Mapping[str, Any]) -> Path:
+        """Write every file out of sight, then exchange them for the previous ones.
+
+        While one batch is being written, the next is drawn from `batches`, and may be made only then.
+        """
         with _writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(prefix=".pbframe-unfinished-", dir=self.path) as hidden:
                 staging = Path(hidden).absolute()
-
-                def written(name: str) -> tuple[str, str]:
-                    writers[name](staging / name)
-                    return name, _seal(staging / name)
-
-                checksums = dict(ordered_map(written, list(writers), label="Writing files"))
+                written = ordered_map(partial(_write_all, staging), batches)
+                checksums = {name: checksum for batch in written for name, checksum in batch.items()}
                 record = json.dumps({**_environment(), **facts, "files": checksums}, indent=2)
                 (staging / RECORD).write_text(record + "\n", encoding="utf-8")
                 _seal(staging / RECORD)
-                self._exchange(staging, [*writers, RECORD])
+                self._exchange(staging, [*checksums, RECORD])
         return self.path
 
     def replace_one(self, name: str, write: Writer) -> Path:
@@ -129,6 +129,16 @@ class OutputFolder:
             f"Another run is replacing the files in {self.path}, or was killed while it did. The earlier files that "
             f"it set aside are in {self.path / _SET_ASIDE}. Remove that folder, or choose another output folder."
         )
+
+
+def _write_all(folder: Path, writers: Mapping[str, Writer]) -> dict[str, str]:
+    """Each file's checksum."""
+
+    def write(name: str) -> tuple[str, str]:
+        writers[name](folder / name)
+        return name, _seal(folder / name)
+
+    return dict(ordered_map(write, list(writers), label="Writing files"))
 
 
 @contextmanager

@@ -25,7 +25,7 @@ _HARMLESS = r"^[+-][0-9]*\.?[0-9]*$"
 
 
 def write_parquet(table: pl.DataFrame, path: Path) -> None:
-    table.write_parquet(path)
+    table.write_parquet(path, compression_level=1)  # numbers shrink no further at a slower level
 
 
 def write_csv(table: pl.DataFrame, path: Path, separator: str = ",") -> None:

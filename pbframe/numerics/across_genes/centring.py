@@ -4,6 +4,7 @@ Each sample is first levelled with its own group, by residuals that count zeros 
 design's effects is centred on its mode over the genes, which many genes moving one way do not shift.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -51,9 +52,8 @@ class GeneEffects(NamedTuple):
     variances: Floats
 
     @classmethod
-    def of(cls, pilot: Pilot, estimators: Floats) -> "GeneEffects":
-        by_sample = np.minimum(pilot.counting_variance, 1e12) + pilot.dispersions
-        return cls(estimators @ pilot.log_rates, np.square(estimators) @ by_sample)
+    def of(cls, pilot: Pilot, estimates: Callable[[Floats, Floats], tuple[Floats, Floats]]) -> "GeneEffects":
+        return cls(*estimates(pilot.log_rates, np.minimum(pilot.counting_variance, 1e12) + pilot.dispersions))
 
 
 def modes(effects: GeneEffects) -> Floats:

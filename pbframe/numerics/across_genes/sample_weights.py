@@ -77,5 +77,7 @@ def _shrunk(values: Floats, error: Floats, covariates: Floats) -> Floats:
         regression, leverage = columns @ (solver @ values), np.einsum("ij,ji->i", columns, solver)
         information = np.square(weights) * (1 - leverage)
         beyond_error = np.square(weights * (values - regression)).sum() - information @ error
-        own_variance = max(beyond_error / (information.sum() + 1e-12), 0)
+        own_variance, last = max(beyond_error / (information.sum() + 1e-12), 0), own_variance
+        if own_variance == last:
+            break
     return regression + (values - regression) * own_variance / (own_variance + OWN_PART_CAUTION * error)

@@ -9,9 +9,10 @@ async function unpack(text) {
 
 async function unpackNumbers(block) {
   const bytes = new Uint8Array(await (await unpack(payload.blocks[block - 1])).arrayBuffer());
-  const size = bytes.length / 4, numbers = new Float64Array(size);
+  const width = bytes[0], size = (bytes.length - 1) / width, numbers = new Float64Array(size);
   for (let at = 0; at < size; at++) {
-    const code = bytes[at] | (bytes[size + at] << 8) | (bytes[2 * size + at] << 16) | (bytes[3 * size + at] << 24);
+    let code = 0;
+    for (let byte = 0; byte < width; byte++) code |= bytes[1 + byte * size + at] << (8 * byte);
     numbers[at] = code ? ((code - 1) >>> 1) ^ -((code - 1) & 1) : NaN;
   }
   return numbers;

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import altair as alt
 import polars as pl
 
-from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.figure import Figure, Template
 from pbframe.report.charts.sample_charts import as_labels
-from pbframe.report.charts.style import BLUE, SKY, WIDTH, group_axis, label_angle, tooltips
+from pbframe.report.charts.style import BLUE, SKY, WIDTH, group_axis, label_angle, shades, tooltips
+from pbframe.report.charts.vega_lite import Spec, in_order, layers, mark, number
 
 MOST_LEVELS, MOST_GROUPS, MOST_MARKS = 16, 12, 200
 
@@ -45,15 +45,14 @@ def _crossed(groups: pl.Series, levels: Sequence[str]) -> list[tuple[str, str, i
     ]
 
 
-def _balance_chart(variable: str, angle: int | None) -> Chart:
-    base = alt.Chart().encode(
-        x=alt.X("group:N", title=variable or None, sort=None, axis=group_axis(angle)),
-        y=alt.Y("level:N", title=None, sort=None, axis=alt.Axis(labelLimit=150)),
-        tooltip=tooltips("group", "level", samples=",", share=".0%"),
-    )
-    shade = alt.Color("share:Q", legend=None, scale=alt.Scale(domain=[0, 1], range=["white", SKY], interpolate="rgb"))
-    tiles = base.mark_rect(stroke="white").encode(color=shade)
-    return alt.layer(tiles, base.mark_text().encode(text="samples:Q")).properties(width=WIDTH - 70, height=alt.Step(20))
+def _balance_chart(variable: str, angle: int | None) -> Spec:
+    base = {
+        "x": in_order("group", title=variable or None, axis=group_axis(angle)),
+        "y": in_order("level", axis={"labelLimit": 150}),
+        "tooltip": tooltips("group", "level", samples=",", share=".0%"),
+    }
+    tiles = mark("rect", base | {"color": number("share", legend=None, scale=shades(SKY))}, stroke="white")
+    return layers(tiles, mark("text", base | {"text": number("samples")}), width=WIDTH - 70, height={"step": 20})
 
 
 def overlap(groups: pl.Series, samples: pl.Series, covariate: pl.Series, share: float) -> Figure:
@@ -68,12 +67,17 @@ def overlap(groups: pl.Series, samples: pl.Series, covariate: pl.Series, share: 
     return Figure("Overlap", Template(_overlap_chart), points, notes, covariate.name)
 
 
-def _overlap_chart() -> Chart:
-    base = alt.Chart().encode(y=alt.Y("group:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)))
-    reach = base.mark_bar(color=SKY, opacity=0.3, size=16).encode(
-        x=alt.X("min(value):Q", title=None, scale=alt.Scale(zero=False)), x2="max(value):Q"
+def _overlap_chart() -> Spec:
+    y = in_order("group", axis={"labelLimit": 130})
+    reach = {
+        "x": number("value", aggregate="min", title=None, scale={"zero": False}),
+        "x2": {"field": "value", "aggregate": "max"},
+        "y": y,
+    }
+    points = {"x": number("value", title=None), "y": y, "tooltip": tooltips("sample", value=".4~g")}
+    return layers(
+        mark("bar", reach, color=SKY, opacity=0.3, size=16),
+        mark("circle", points, color=BLUE, size=40),
+        width=WIDTH - 30,
+        height={"step": 32},
     )
-    points = base.mark_circle(color=BLUE, size=40).encode(
-        x=alt.X("value:Q", title=None), tooltip=tooltips("sample", value=".4~g")
-    )
-    return alt.layer(reach, points).properties(width=WIDTH - 30, height=alt.Step(32))

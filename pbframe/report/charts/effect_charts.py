@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-import altair as alt
 import polars as pl
 
 from pbframe.design.settings import FDR
-from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.figure import Figure, Template
 from pbframe.report.charts.gene_charts import CALLS, call_of
 from pbframe.report.charts.labels import label_layer, label_places
-from pbframe.report.charts.style import GREEN, GREY, INK, PADDING, WIDTH, colours, guide, tooltips
+from pbframe.report.charts.style import DASHED, GREEN, GREY, PADDED, WIDTH, colours, guide, tooltips
 from pbframe.report.charts.thinning import Budget
+from pbframe.report.charts.vega_lite import Spec, calculated, in_order, layers, mark, number, where
 from pbframe.report.headings import heading
 
 MOST_INTERVALS = 40
@@ -27,19 +27,25 @@ def intervals(title: str, results: pl.DataFrame) -> Figure:
     return replace(intervals_frame(title), data=rows)
 
 
-def _interval_chart() -> Chart:
-    base = alt.Chart().encode(y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=140)))
-    known = base.transform_filter("isValid(datum.log2_fc)").encode(
-        color=colours("call", {call: colour for call, colour in CALLS.items() if call != "changed"}).legend(columns=2),
-        tooltip=tooltips("name", "call", log2_fc=".3~g", conf_low=".3~g", conf_high=".3~g", p_adj=".2~e"),
+def _interval_chart() -> Spec:
+    y, is_known = in_order("name", axis={"labelLimit": 140}), where("isValid(datum.log2_fc)")
+    known = {
+        "y": y,
+        "color": colours(
+            "call", {call: colour for call, colour in CALLS.items() if call != "changed"}, legend={"columns": 2}
+        ),
+        "tooltip": tooltips("name", "call", log2_fc=".3~g", conf_low=".3~g", conf_high=".3~g", p_adj=".2~e"),
+    }
+    absent = {"x": {"value": 4}, "y": y, "text": {"value": "no estimate"}}
+    interval = known | {"x": number("conf_low", title=heading("log2_fc")), "x2": {"field": "conf_high"}}
+    return layers(
+        mark("text", absent, where("!isValid(datum.log2_fc)"), align="left", color="#666666", fontSize=10),
+        mark("rule", interval, is_known, strokeWidth=2),
+        mark("circle", known | {"x": number("log2_fc")}, is_known, size=55, opacity=1),
+        guide(x={"datum": 0}),
+        width=WIDTH - 90,
+        height={"step": 18},
     )
-    absent = base.transform_filter("!isValid(datum.log2_fc)").mark_text(align="left", color="#666666", fontSize=10)
-    return alt.layer(
-        absent.encode(x=alt.value(4), text=alt.value("no estimate")),
-        known.mark_rule(strokeWidth=2).encode(x=alt.X("conf_low:Q", title=heading("log2_fc")), x2="conf_high:Q"),
-        known.mark_circle(size=55, opacity=1).encode(x="log2_fc:Q"),
-        guide(x=alt.datum(0)),
-    ).properties(width=WIDTH - 90, height=alt.Step(18))
 
 
 def between(effects: pl.DataFrame, names: tuple[str, str], labels: int, budget: Budget) -> Figure:
@@ -54,19 +60,23 @@ def between(effects: pl.DataFrame, names: tuple[str, str], labels: int, budget: 
     return Figure("Two effects", Template(_between_chart, names), data, [*notes, *thinned])
 
 
-def _between_chart(a: str, b: str) -> Chart:
-    titles, scale = [f"{heading('log2_fc')} in {name}" for name in (a, b)], alt.Scale(nice=False, padding=PADDING)
-    base = alt.Chart().encode(
-        x=alt.X("x:Q", title=titles[0], scale=scale), y=alt.Y("y:Q", title=titles[1], scale=scale)
-    )
-    points = base.mark_circle(size=18, opacity=0.7).encode(
-        color=colours("call", {"differs": GREEN, "no clear difference": GREY}),
-        tooltip=[
+def _between_chart(a: str, b: str) -> Spec:
+    titles = {"x": f"{heading('log2_fc')} in {a}", "y": f"{heading('log2_fc')} in {b}"}
+    position = {axis: number(axis, title=title, scale=PADDED) for axis, title in titles.items()}
+    points = position | {
+        "color": colours("call", {"differs": GREEN, "no clear difference": GREY}),
+        "tooltip": [
             *tooltips("gene", p_adj=".2~e"),
-            *(alt.Tooltip(f"{axis}:Q", title=title, format=".2f") for axis, title in zip("xy", titles, strict=True)),
+            *(number(axis, title=title, format=".2f") for axis, title in titles.items()),
         ],
+    }
+    ends = ("left", "min", "x"), ("right", "max", "x"), ("bottom", "min", "y"), ("top", "max", "y")
+    equal = mark(
+        "rule",
+        {"x": number("start"), "y": number("start"), "x2": {"field": "end"}, "y2": {"field": "end"}},
+        {"aggregate": [{"as": name, "op": operation, "field": axis} for name, operation, axis in ends]},
+        calculated("start", "max(datum.left, datum.bottom)"),
+        calculated("end", "min(datum.right, datum.top)"),
+        **DASHED,
     )
-    ends = alt.Chart().transform_aggregate(left="min(x)", right="max(x)", bottom="min(y)", top="max(y)")
-    equal = ends.transform_calculate(start="max(datum.left, datum.bottom)", end="min(datum.right, datum.top)")
-    equal = equal.mark_rule(color=INK, strokeDash=[4, 3], opacity=0.6)
-    return alt.layer(points, equal.encode(x="start:Q", y="start:Q", x2="end:Q", y2="end:Q"), label_layer(base, "gene"))
+    return layers(mark("circle", points, size=18, opacity=0.7), equal, label_layer(position, "gene"))

@@ -1,11 +1,23 @@
 """Charts of genes' expression in samples."""
 
-import altair as alt
 import polars as pl
 
-from pbframe.report.charts.figure import Chart, Figure, Template
-from pbframe.report.charts.sample_charts import as_labels
-from pbframe.report.charts.style import BLUE, GREY, INK, VERMILION, WIDTH, diverging, group_axis, label_angle, tooltips
+from pbframe.report.charts.figure import Figure, Template
+from pbframe.report.charts.sample_charts import SAMPLE_POINT, as_labels
+from pbframe.report.charts.style import (
+    BLUE,
+    GREY,
+    INK,
+    PADDED,
+    VERMILION,
+    WIDTH,
+    diverging,
+    group_axis,
+    label_angle,
+    shades,
+    tooltips,
+)
+from pbframe.report.charts.vega_lite import Spec, calculated, in_order, label, layers, mark, number, where
 from pbframe.report.headings import heading
 
 JITTER = 0.3  # of the width of a group, to either side
@@ -39,36 +51,32 @@ def by_sample(samples: pl.DataFrame, x: pl.Series, continuous: bool, scale: str,
     return Figure("Expression" if scale == CPM else "Proportion", template, points, notes)
 
 
-def _by_sample_chart(x: str, continuous: bool, paired: bool, angle: int | None, scale: str, series: str) -> Chart:
-    base = alt.Chart().encode(y=alt.Y("y:Q", title=scale, scale=alt.Scale(zero=scale == SHARE)))
+def _by_sample_chart(x: str, continuous: bool, paired: bool, angle: int | None, scale: str, series: str) -> Spec:
+    position = {"y": number("y", title=scale, scale={"zero": scale == SHARE})}
     if continuous:
-        base = base.encode(x=alt.X("x:Q", title=x, scale=alt.Scale(zero=False, nice=False, padding=10)))
+        position["x"] = number("x", title=x, scale={"zero": False, **PADDED})
     else:
-        base = base.encode(
-            x=alt.X("x:N", title=x or None, sort=None, axis=group_axis(angle)),
-            xOffset=alt.XOffset("shift:Q", scale=alt.Scale(domain=[-0.5, 0.5])),
-        )
-    observed = base.transform_filter("isValid(datum.count) && datum.size > 0").transform_calculate(y=SCALES[scale])
-    by_series = alt.Color("series:N", title=series)
-    shape = alt.expr("datum.outlier ? 'triangle' : 'circle'")
-    points = observed.mark_point(filled=True, shape=shape, size=55, opacity=0.7, stroke=INK, strokeWidth=0.5).encode(
-        color=by_series if series else alt.when("datum.outlier").then(alt.value(VERMILION)).otherwise(alt.value(BLUE)),
-        tooltip=[
-            *tooltips("sample", "unit", count=",~f"),
-            alt.Tooltip("x:N", title=x or "Group"),
-            alt.Tooltip("y:Q", title=scale, format=".2f"),
-        ],
-    )
-    layers = (
-        [observed.mark_line(color=GREY, strokeWidth=1).encode(detail=["unit:N", *["series:N"] * bool(series)])]
-        if paired
-        else []
-    )
+        position["x"] = in_order("x", title=x or None, axis=group_axis(angle))
+        position["xOffset"] = number("shift", scale={"domain": [-0.5, 0.5]})
+    height, by_series = calculated("y", SCALES[scale]), label("series", title=series)
+    observed, lines = (where("isValid(datum.count) && datum.size > 0"), height), []
+    if paired:
+        units = position | {"detail": [label("unit"), *[label("series")] * bool(series)]}
+        lines.append(mark("line", units, *observed, color=GREY, strokeWidth=1))
     if continuous:
-        curves = base.transform_filter("isValid(datum.fitted)").transform_calculate(count="datum.fitted")
-        curves = curves.transform_calculate(y=SCALES[scale]).mark_line(strokeWidth=2)
-        layers.append(curves.encode(color=by_series if series else alt.value(INK)))
-    return alt.layer(*layers, points).properties(width=WIDTH - 40, height=200)
+        fitted = where("isValid(datum.fitted)"), calculated("count", "datum.fitted"), height
+        lines.append(
+            mark("line", position | {"color": by_series if series else {"value": INK}}, *fitted, strokeWidth=2)
+        )
+    points = position | {
+        "color": by_series if series else {"condition": [{"test": "datum.outlier", "value": VERMILION}], "value": BLUE},
+        "tooltip": [
+            *tooltips("sample", "unit", count=",~f"),
+            label("x", title=x or "Group"),
+            number("y", title=scale, format=".2f"),
+        ],
+    }
+    return layers(*lines, mark("point", points, *observed, size=55, **SAMPLE_POINT), width=WIDTH - 40, height=200)
 
 
 def heatmap(values: pl.DataFrame, variable: str) -> Figure:
@@ -79,18 +87,21 @@ def heatmap(values: pl.DataFrame, variable: str) -> Figure:
     return Figure("Expression by sample", Template(_heatmap_chart, (variable, step)), tiles)
 
 
-def _heatmap_chart(variable: str, step: int) -> Chart:
-    axis = alt.Axis(labels=step >= 8, ticks=False, labelLimit=110)
-    base = alt.Chart().encode(x=alt.X("sample:N", title=None, sort=None, axis=axis))
-    tiles = base.mark_rect().encode(
-        y=alt.Y("gene:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)),
-        fill=alt.Fill("z:Q", title=heading("z"), scale=diverging(2.5)),
-        tooltip=tooltips("gene", "sample", "group", log2_cpm=".2f", z=".2f"),
+def _heatmap_chart(variable: str, step: int) -> Spec:
+    x = in_order("sample", axis={"labels": step >= 8, "ticks": False, "labelLimit": 110})
+    tiles = {
+        "x": x,
+        "y": in_order("gene", axis={"labelLimit": 130}),
+        "fill": number("z", title=heading("z"), scale=diverging(2.5)),
+        "tooltip": tooltips("gene", "sample", "group", log2_cpm=".2f", z=".2f"),
+    }
+    groups = {"x": x, "y": {"value": -7}, "color": in_order("group", title=variable or None)}
+    return layers(
+        mark("rect", tiles),
+        mark("tick", groups, orient="horizontal", size=step, thickness=7, opacity=1),
+        width={"step": step},
+        height={"step": 13},
     )
-    groups = base.mark_tick(orient="horizontal", size=step, thickness=7, opacity=1).encode(
-        y=alt.value(-7), color=alt.Color("group:N", title=variable or None, sort=None)
-    )
-    return alt.layer(tiles, groups).properties(width=alt.Step(step), height=alt.Step(13))
 
 
 def dots(means: pl.DataFrame, of_cells: bool) -> Figure:
@@ -100,20 +111,20 @@ def dots(means: pl.DataFrame, of_cells: bool) -> Figure:
     return Figure("Markers", Template(_dot_chart, ("cells" if of_cells else "samples",)), data)
 
 
-def _dot_chart(seen_in: str) -> Chart:
-    size = alt.Size(
-        "detected:Q",
-        title=f"Seen in this share of the {seen_in}",
-        legend=alt.Legend(format=".0%", values=[0.1, 0.5, 1]),
-    )
-    # Legends of one domain would be merged, so that of the sizes is a little wider.
-    points = alt.Chart().mark_circle(opacity=1, stroke=GREY, strokeWidth=0.5)
-    return points.encode(
-        x=alt.X("gene:N", title=None, sort=None, axis=alt.Axis(labelAngle=-60, labelLimit=130)),
-        y=alt.Y("group:N", title=None, sort=None),
-        color=alt.Color("relative_expression:Q", title="Expression over its highest").scale(
-            domain=[0, 1], range=["white", BLUE], interpolate="rgb"
+def _dot_chart(seen_in: str) -> Spec:
+    dots = {
+        "x": in_order("gene", axis={"labelAngle": -60, "labelLimit": 130}),
+        "y": in_order("group"),
+        "color": number("relative_expression", title="Expression over its highest", scale=shades(BLUE)),
+        "size": number(
+            "detected",
+            title=f"Seen in this share of the {seen_in}",
+            legend={"format": ".0%", "values": [0.1, 0.5, 1]},
+            scale={"domain": [0, 1.001], "range": [0, 260]},  # legends of one domain would be merged
         ),
-        size=size.scale(domain=[0, 1.001], range=[0, 260]),
-        tooltip=tooltips("gene", "group", log2_cpm=".2f", detected=".0%"),
-    ).properties(width=alt.Step(20), height=alt.Step(22))
+        "tooltip": tooltips("gene", "group", log2_cpm=".2f", detected=".0%"),
+    }
+    return mark("circle", dots, opacity=1, stroke=GREY, strokeWidth=0.5) | {
+        "width": {"step": 20},
+        "height": {"step": 22},
+    }

@@ -1,29 +1,22 @@
 """A figure is a chart template without data, the frame that it draws, and what its reader must be told."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from textwrap import wrap
 from typing import Any
 
-import altair as alt
 import polars as pl
 
-from pbframe.report.charts.style import CONFIG, WIDTH
-
-Chart = Any  # any of Altair's top-level charts, which share no public base class
-PANELS_IN_A_ROW = 3
-PIXELS_PER_NOTE_LETTER = 5
-OWN_SCALES = ("x", "y", "xOffset")  # of each panel; offsets that were shared would not know the width of its groups
+from pbframe.report.charts.vega_lite import Spec
 
 
 @dataclass(frozen=True)
 class Template:
     """Equal templates give equal charts, so a page builds each once. Fields have fixed names, never the user's."""
 
-    build: Callable[..., Chart]
+    build: Callable[..., Spec]
     options: tuple[Any, ...] = ()
 
-    def chart(self) -> Chart:
+    def spec(self) -> Spec:
         return self.build(*self.options)
 
 
@@ -43,41 +36,3 @@ class Figure:
 
 def joined(*labels: str) -> str:
     return " · ".join(label for label in labels if label)
-
-
-def side_by_side(figures: Sequence[Figure], notes: Iterable[str] = ()) -> Chart:
-    """One chart, with a facet for each figure. Figures of different templates go in separate rows."""
-    kinds: dict[Template, list[Figure]] = {}
-    for figure in figures:
-        kinds.setdefault(figure.template, []).append(figure)
-    first, *others = kinds.values()
-    charts = [_faceted(first, notes), *(_faceted(kind, ()) for kind in others)]
-    chart = alt.vconcat(*charts).resolve_scale(color="independent") if others else charts[0]
-    return chart.configure(**CONFIG)
-
-
-def _faceted(figures: Sequence[Figure], notes: Iterable[str]) -> Chart:
-    # Rows given as values are not subject to Altair's limit of 5,000.
-    rows = [
-        row | {"panel": figure.panel, "panel_order": place}
-        for place, figure in enumerate(figures)
-        for row in figure.data.to_dicts()
-    ]
-    chart, title = figures[0].template.chart().properties(data={"values": rows}), figures[0].title
-    if len(figures) == 1:
-        title = joined(title, figures[0].panel)
-    else:
-        panel = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("panel_order", op="min"))
-        chart = chart.facet(panel, columns=PANELS_IN_A_ROW).resolve_scale(**dict.fromkeys(OWN_SCALES, "independent"))
-    letters = min(len(figures), PANELS_IN_A_ROW) * WIDTH // PIXELS_PER_NOTE_LETTER
-    lines = [line for note in (*notes, *_notes(figures)) for line in wrap(note, letters)]
-    return chart.properties(title=alt.Title(title, subtitle=lines or alt.Undefined))
-
-
-def _notes(figures: Sequence[Figure]) -> list[str]:
-    """A note that holds for only some panels names them."""
-    panels: dict[str, list[str]] = {}
-    for figure in figures:
-        for note in figure.notes:
-            panels.setdefault(note, []).append(figure.panel)
-    return [note if len(some) == len(figures) else f"{', '.join(some)}: {note}" for note, some in panels.items()]

@@ -3,15 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import altair as alt
 import numpy as np
 import polars as pl
 
 from pbframe.errors import counted
-from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.figure import Figure, Template
 from pbframe.report.charts.labels import label_layer, label_places
-from pbframe.report.charts.style import BLUE, GREEN, GREY, INK, ORANGE, PADDING, VERMILION, colours, guide, tooltips
+from pbframe.report.charts.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PADDED,
+    VERMILION,
+    colours,
+    guide,
+    tooltips,
+)
 from pbframe.report.charts.thinning import Budget
+from pbframe.report.charts.vega_lite import Spec, layers, mark, number, where
 from pbframe.report.headings import heading
 
 COLUMNS = ["gene", "mean_log2_cpm", "log2_fc", "log2_fc_shrunk", "p_value", "p_adj", "status"]
@@ -95,23 +106,26 @@ def scatter_points(results: pl.DataFrame, axes: Sequence[str], fdr: float, label
     )
 
 
-def _scatter_chart(x: str, y: str, joint: bool) -> Chart:
-    base = alt.Chart().encode(
-        x=alt.X("x:Q", title=heading(x), scale=alt.Scale(zero=x == "log2_fc", nice=False, padding=PADDING)),
-        y=alt.Y("y:Q", title=heading(y), scale=alt.Scale(nice=False, padding=PADDING)),
-    )
+def _scatter_chart(x: str, y: str, joint: bool) -> Spec:
+    position = {
+        "x": number("x", title=heading(x), scale={"zero": x == "log2_fc", **PADDED}),
+        "y": number("y", title=heading(y), scale=PADDED),
+    }
     absent = ("up", "down") if joint else ("changed",)
-    shape, size = alt.expr("datum.zero_group ? 'triangle' : 'circle'"), alt.expr("datum.zero_group ? 50 : 20")
-    points = base.mark_point(filled=True, size=size, opacity=0.7, shape=shape).encode(
-        color=colours("call", {call: colour for call, colour in CALLS.items() if call not in absent}).legend(columns=2),
-        tooltip=[
-            *tooltips("gene", "call", p_adj=".2~e"),
-            alt.Tooltip("x:Q", title=heading(x), format=".2f"),
-            alt.Tooltip("y:Q", title=heading(y), format=".2f"),
-        ],
+    calls = colours(
+        "call", {call: colour for call, colour in CALLS.items() if call not in absent}, legend={"columns": 2}
     )
-    no_change = [] if joint else [guide(**{"x" if x == "log2_fc" else "y": alt.datum(0)})]
-    return alt.layer(points, *no_change, label_layer(base, "gene"))
+    tooltip = [
+        *tooltips("gene", "call", p_adj=".2~e"),
+        number("x", title=heading(x), format=".2f"),
+        number("y", title=heading(y), format=".2f"),
+    ]
+    shape, size = {"expr": "datum.zero_group ? 'triangle' : 'circle'"}, {"expr": "datum.zero_group ? 50 : 20"}
+    points = mark(
+        "point", position | {"color": calls, "tooltip": tooltip}, filled=True, size=size, opacity=0.7, shape=shape
+    )
+    no_change = [] if joint else [guide(**{"x" if x == "log2_fc" else "y": {"datum": 0}})]
+    return layers(points, *no_change, label_layer(position, "gene"))
 
 
 def p_values(results: pl.DataFrame) -> Figure:
@@ -121,15 +135,14 @@ def p_values(results: pl.DataFrame) -> Figure:
     return Figure("P-values", Template(_histogram_chart), data.with_columns(even=counts.mean()), notes)
 
 
-def _histogram_chart() -> Chart:
-    bars = alt.Chart().mark_bar(color=BLUE)
-    bars = bars.encode(
-        x=alt.X("low:Q", bin="binned", title="p-value", axis=alt.Axis(format=".1f", values=[0, 0.2, 0.4, 0.6, 0.8, 1])),
-        x2="high:Q",
-        y=alt.Y("genes:Q", title="Genes"),
-        tooltip=[alt.Tooltip("low:Q", title="From"), alt.Tooltip("high:Q", title="To"), *tooltips(genes=",")],
-    )
-    return alt.layer(bars, guide(y="even:Q"))
+def _histogram_chart() -> Spec:
+    bars = {
+        "x": number("low", bin="binned", title="p-value", axis={"format": ".1f", "values": [0, 0.2, 0.4, 0.6, 0.8, 1]}),
+        "x2": {"field": "high"},
+        "y": number("genes", title="Genes"),
+        "tooltip": [number("low", title="From"), number("high", title="To"), *tooltips(genes=",")],
+    }
+    return layers(mark("bar", bars, color=BLUE), guide(y=number("even")))
 
 
 def dispersion(genes: pl.DataFrame, budget: Budget) -> Figure:
@@ -152,25 +165,19 @@ def dispersion(genes: pl.DataFrame, budget: Budget) -> Figure:
     )
 
 
-def _dispersion_chart() -> Chart:
-    base = (
-        alt.Chart()
-        .transform_fold(["own", "final", "trend"], as_=["estimate", "dispersion"])
-        .transform_filter("isValid(datum.dispersion)")
-        .encode(
-            x=alt.X("x:Q", title=heading("mean_log2_cpm"), scale=alt.Scale(zero=False)),
-            y=alt.Y(
-                "dispersion:Q",
-                title="NB dispersion",
-                scale=alt.Scale(type="log"),
-                axis=alt.Axis(format="~g", values=[10.0**power for power in range(-4, 5)]),
-            ),
-            color=colours("estimate", {"own": GREY, "final": BLUE, "trend": ORANGE}),
-        )
-    )
-    dots = base.mark_circle(size=10, opacity=0.5).encode(tooltip=tooltips("gene", own=".3~g", final=".3~g"))
-    return alt.layer(
-        dots.transform_filter("datum.estimate == 'own'"),
-        dots.transform_filter("datum.estimate == 'final'"),
-        base.transform_filter("datum.estimate == 'trend'").mark_line(strokeWidth=2),
+def _dispersion_chart() -> Spec:
+    folded = {"fold": ["own", "final", "trend"], "as": ["estimate", "dispersion"]}, where("isValid(datum.dispersion)")
+    powers = {"format": "~g", "values": [10.0**power for power in range(-4, 5)]}
+    base = {
+        "x": number("x", title=heading("mean_log2_cpm"), scale={"zero": False}),
+        "y": number("dispersion", title="NB dispersion", scale={"type": "log"}, axis=powers),
+        "color": colours("estimate", {"own": GREY, "final": BLUE, "trend": ORANGE}),
+    }
+    dots = base | {"tooltip": tooltips("gene", own=".3~g", final=".3~g")}
+    return layers(
+        *(
+            mark("circle", dots, *folded, where(f"datum.estimate == '{name}'"), size=10, opacity=0.5)
+            for name in ("own", "final")
+        ),
+        mark("line", base, *folded, where("datum.estimate == 'trend'"), strokeWidth=2),
     )

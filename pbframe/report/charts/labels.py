@@ -1,14 +1,13 @@
 """Name points on a chart without letting the names cover each other."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import altair as alt
 import numpy as np
 import polars as pl
 
 from pbframe.report.charts.style import HEIGHT, INK, PADDING, WIDTH
 from pbframe.report.charts.thinning import unit_range
+from pbframe.report.charts.vega_lite import Spec, label, mark, where
 
 LETTER_WIDTH, LINE_HEIGHT, GAP = 7, 10, 5  # pixels
 # A name's place beside its point, as (side, lift), best first. Code 0 is for no name.
@@ -46,13 +45,15 @@ def _collide(one: Box, other: Box) -> bool:
     return one[0] < other[1] and other[0] < one[1] and abs(one[2] - other[2]) < LINE_HEIGHT
 
 
-def label_layer(base: Any, field: str) -> Any:
+def label_layer(position: Spec, field: str) -> Spec:
     side, lift = (f"{[0, *values]}[datum.label_place]" for values in zip(*PLACES.values(), strict=True))
-    text = base.transform_filter("datum.label_place > 0").mark_text(
-        align=alt.expr(f"{side} > 0 ? 'left' : 'right'"),
-        dx=alt.expr(f"{side} * {GAP}"),
-        dy=alt.expr(f"{lift} * -{GAP}"),
+    return mark(
+        "text",
+        position | {"text": label(field)},
+        where("datum.label_place > 0"),
+        align={"expr": f"{side} > 0 ? 'left' : 'right'"},
+        dx={"expr": f"{side} * {GAP}"},
+        dy={"expr": f"{lift} * -{GAP}"},
         fontSize=10,
         color=INK,
     )
-    return text.encode(text=f"{field}:N")

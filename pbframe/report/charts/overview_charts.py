@@ -1,14 +1,15 @@
 """Charts across strata and contrasts. `summary` is `fit.summary` with a `name` for each row."""
 
-import altair as alt
 import polars as pl
 
-from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.figure import Figure, Template
 from pbframe.report.charts.gene_charts import CALLS
 from pbframe.report.charts.style import GREEN, INK, WIDTH, colours, diverging, tooltips
+from pbframe.report.charts.vega_lite import Spec, in_order, label, layers, mark, number, where
 from pbframe.report.headings import heading
 
 MOST_BARS, SHORTEST_AXIS = 30, 10
+WHOLE_NUMBERS = {"tickMinStep": 1, "format": ",d"}  # an axis
 DEEPEST_SHADE = 5  # log2 fold change
 
 
@@ -35,16 +36,20 @@ def hits(summary: pl.DataFrame, fdr: float) -> Figure:
     return Figure("Discoveries", Template(_hits_chart, (max([SHORTEST_AXIS, *bars["total"]]), calls)), bars, notes)
 
 
-def _hits_chart(most: int, calls: tuple[str, ...]) -> Chart:
-    base = alt.Chart().encode(y=alt.Y("name:N", title=None, sort=None, axis=alt.Axis(labelLimit=170)))
-    bars = base.transform_fold(list(calls), as_=["call", "genes"]).mark_bar()
-    bars = bars.encode(
-        x=alt.X("genes:Q", title="Genes", axis=alt.Axis(tickMinStep=1, format=",d"), scale=alt.Scale(domain=[0, most])),
-        color=colours("call", {call: CALLS[call] for call in calls}),
-        tooltip=tooltips("name", "call", genes=",", tested=","),
+def _hits_chart(most: int, calls: tuple[str, ...]) -> Spec:
+    y = in_order("name", axis={"labelLimit": 170})
+    bars = {
+        "x": number("genes", title="Genes", axis=WHOLE_NUMBERS, scale={"domain": [0, most]}),
+        "y": y,
+        "color": colours("call", {call: CALLS[call] for call in calls}),
+        "tooltip": tooltips("name", "call", genes=",", tested=","),
+    }
+    return layers(
+        mark("bar", bars, {"fold": list(calls), "as": ["call", "genes"]}),
+        mark("text", {"x": number("total"), "y": y, "text": label("text")}, align="left", dx=4, color=INK),
+        width=WIDTH - 70,
+        height={"step": 15},
     )
-    totals = base.mark_text(align="left", dx=4, color=INK).encode(x="total:Q", text="text:N")
-    return alt.layer(bars, totals).properties(width=WIDTH - 70, height=alt.Step(15))
 
 
 def ranking(summary: pl.DataFrame) -> Figure:
@@ -55,13 +60,13 @@ def ranking(summary: pl.DataFrame) -> Figure:
     return Figure("Every contrast, ranked", Template(_ranking_chart), points, notes)
 
 
-def _ranking_chart() -> Chart:
-    points = alt.Chart().mark_circle(color=GREEN, size=24)
-    return points.encode(
-        x=alt.X("rank:Q", title="Rank"),
-        y=alt.Y("discoveries:Q", title="Discoveries", axis=alt.Axis(tickMinStep=1, format=",d")),
-        tooltip=tooltips("name", discoveries=","),
-    )
+def _ranking_chart() -> Spec:
+    points = {
+        "x": number("rank", title="Rank"),
+        "y": number("discoveries", title="Discoveries", axis=WHOLE_NUMBERS),
+        "tooltip": tooltips("name", discoveries=","),
+    }
+    return mark("circle", points, color=GREEN, size=24)
 
 
 def fold_changes(results: pl.DataFrame, fdr: float, shrunk: bool) -> Figure:
@@ -74,15 +79,17 @@ def fold_changes(results: pl.DataFrame, fdr: float, shrunk: bool) -> Figure:
     return Figure("Fold changes", Template(_heatmap_chart, (effect, limit)), tiles, notes)
 
 
-def _heatmap_chart(effect: str, limit: float) -> Chart:
-    base = alt.Chart().encode(
-        x=alt.X("name:N", title=None, sort=None, axis=alt.Axis(labelAngle=-45, labelLimit=170)),
-        y=alt.Y("gene:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)),
-        tooltip=tooltips("gene", "name", **{effect: ".2f"}, p_adj=".2~e"),
+def _heatmap_chart(effect: str, limit: float) -> Spec:
+    base = {
+        "x": in_order("name", axis={"labelAngle": -45, "labelLimit": 170}),
+        "y": in_order("gene", axis={"labelLimit": 130}),
+        "tooltip": tooltips("gene", "name", **{effect: ".2f"}, p_adj=".2~e"),
+    }
+    shaded = base | {"color": number(effect, title=heading(effect), scale=diverging(limit))}
+    return layers(
+        mark("rect", base, color="#DDDDDD", stroke="white"),
+        mark("rect", shaded, where(f"isValid(datum.{effect})"), stroke="white"),
+        mark("circle", base, where("datum.discovery"), color=INK, size=14, opacity=1),
+        width={"step": 18},
+        height={"step": 14},
     )
-    tiles = base.transform_filter(f"isValid(datum.{effect})").mark_rect(stroke="white")
-    return alt.layer(
-        base.mark_rect(color="#DDDDDD", stroke="white"),
-        tiles.encode(color=alt.Color(f"{effect}:Q", title=heading(effect), scale=diverging(limit))),
-        base.transform_filter("datum.discovery").mark_circle(color=INK, size=14, opacity=1),
-    ).properties(width=alt.Step(18), height=alt.Step(14))

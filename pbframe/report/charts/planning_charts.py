@@ -1,12 +1,14 @@
 """Charts of one stratum's rows of `pb.variance`, `pb.covariates` and `fit.power`."""
 
-import altair as alt
 import polars as pl
 
-from pbframe.report.charts.figure import Chart, Figure, Template
-from pbframe.report.charts.residual_charts import BOX
-from pbframe.report.charts.style import BLUE, SKY, WIDTH, tooltips
+from pbframe.report.charts.figure import Figure, Template
+from pbframe.report.charts.residual_charts import BOX, QUARTILES
+from pbframe.report.charts.style import BLUE, SKY, WIDTH, shades, tooltips
+from pbframe.report.charts.vega_lite import Spec, in_order, label, layers, mark, number
 from pbframe.report.headings import heading
+
+SHARES = {"axis": {"format": ".0%"}, "scale": {"domain": [0, 1]}}
 
 
 def variance(shares: pl.DataFrame) -> Figure:
@@ -16,16 +18,16 @@ def variance(shares: pl.DataFrame) -> Figure:
     return Figure("Variance by term", Template(_variance_chart), data, ["Boxes hold half of the genes, and lines 95%."])
 
 
-def _variance_chart() -> Chart:
-    base = alt.Chart().encode(
-        y=alt.Y("term:N", title=None, sort=None), tooltip=tooltips("term", **dict.fromkeys(BOX, ".1%"))
+def _variance_chart() -> Spec:
+    base = {"y": in_order("term"), "tooltip": tooltips("term", **dict.fromkeys(BOX, ".1%"))}
+    across = number("low", title="Share of a gene's variance", **SHARES)
+    return layers(
+        mark("rule", base | {"x": across, "x2": {"field": "high"}}, color=BLUE),
+        mark("bar", base | QUARTILES, color=SKY, size=14),
+        mark("tick", base | {"x": number("median")}, color=BLUE, size=14, thickness=2, opacity=1),
+        width=WIDTH - 50,
+        height={"step": 26},
     )
-    across = alt.X("low:Q", title="Share of a gene's variance").axis(format=".0%").scale(domain=[0, 1])
-    return alt.layer(
-        base.mark_rule(color=BLUE).encode(x=across, x2="high:Q"),
-        base.mark_bar(color=SKY, size=14).encode(x="lower_quartile:Q", x2="upper_quartile:Q"),
-        base.mark_tick(color=BLUE, size=14, thickness=2, opacity=1).encode(x="median:Q"),
-    ).properties(width=WIDTH - 50, height=alt.Step(26))
 
 
 def covariates(pairs: pl.DataFrame) -> Figure:
@@ -34,17 +36,19 @@ def covariates(pairs: pl.DataFrame) -> Figure:
     return Figure("Associations between columns", Template(_association_chart), data, notes)
 
 
-def _association_chart() -> Chart:
-    base = alt.Chart().encode(
-        x=alt.X("other:N", title=None, sort=None, axis=alt.Axis(labelAngle=-45, labelLimit=130)),
-        y=alt.Y("covariate:N", title=None, sort=None, axis=alt.Axis(labelLimit=130)),
-        tooltip=tooltips("covariate", "other", association=".2f", by_chance=".2f", p_value=".2~e"),
+def _association_chart() -> Spec:
+    base = {
+        "x": in_order("other", axis={"labelAngle": -45, "labelLimit": 130}),
+        "y": in_order("covariate", axis={"labelLimit": 130}),
+        "tooltip": tooltips("covariate", "other", association=".2f", by_chance=".2f", p_value=".2~e"),
+    }
+    weight = {"expr": "datum.p_value < 0.01 ? 'bold' : 'normal'"}
+    return layers(
+        mark("rect", base | {"color": number("association", legend=None, scale=shades(SKY))}, stroke="white"),
+        mark("text", base | {"text": number("association", format=".2f")}, fontSize=10, fontWeight=weight),
+        width={"step": 30},
+        height={"step": 22},
     )
-    shade = alt.Color("association:Q", legend=None).scale(domain=[0, 1], range=["white", SKY], interpolate="rgb")
-    numbers = base.mark_text(fontSize=10, fontWeight=alt.expr("datum.p_value < 0.01 ? 'bold' : 'normal'"))
-    return alt.layer(
-        base.mark_rect(stroke="white").encode(color=shade), numbers.encode(text=alt.Text("association:Q", format=".2f"))
-    ).properties(width=alt.Step(30), height=alt.Step(22))
 
 
 def power(scenarios: pl.DataFrame) -> Figure:
@@ -52,12 +56,12 @@ def power(scenarios: pl.DataFrame) -> Figure:
     return Figure("Power", Template(_power_chart, (data["cells"].n_unique() > 1,)), data)
 
 
-def _power_chart(by_cells: bool) -> Chart:
-    base = alt.Chart().encode(
-        x=alt.X("units:Q", title=heading("units"), axis=alt.Axis(tickMinStep=1)),
-        y=alt.Y("power:Q", title="Share of such genes found").axis(format=".0%").scale(domain=[0, 1]),
-        color=alt.Color("log2_fc:N", title=heading("log2_fc")),
-    )
-    dashes = {"strokeDash": alt.StrokeDash("cells:N", title="Cells in a sample")} if by_cells else {}
-    points = base.mark_circle(opacity=1).encode(tooltip=tooltips(units="d", log2_fc="~g", cells=",d", power=".0%"))
-    return alt.layer(base.mark_line().encode(**dashes), points)
+def _power_chart(by_cells: bool) -> Spec:
+    base = {
+        "x": number("units", title=heading("units"), axis={"tickMinStep": 1}),
+        "y": number("power", title="Share of such genes found", **SHARES),
+        "color": label("log2_fc", title=heading("log2_fc")),
+    }
+    dashes = {"strokeDash": label("cells", title="Cells in a sample")} if by_cells else {}
+    points = base | {"tooltip": tooltips(units="d", log2_fc="~g", cells=",d", power=".0%")}
+    return layers(mark("line", base | dashes), mark("circle", points, opacity=1))

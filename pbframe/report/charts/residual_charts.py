@@ -1,18 +1,19 @@
 """Charts of one stratum's residuals: a frame of `sample`, `outlier`, `gene`, `fitted` and `residual`."""
 
-import altair as alt
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
 from pbframe.errors import counted, listing
-from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.figure import Figure, Template
 from pbframe.report.charts.style import BLUE, HEIGHT, INK, VERMILION, WIDTH, colours, guide, tooltips
 from pbframe.report.charts.thinning import Budget
+from pbframe.report.charts.vega_lite import Spec, in_order, layers, mark, number
 
 AXIS = "Standardised quantile residual"
 MOST_SAMPLES, QUANTILES = 24, 150
 BOX = {"low": 0.025, "lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75, "high": 0.975}
+QUARTILES = {"x": number("lower_quartile"), "x2": {"field": "upper_quartile"}}
 
 
 def _basis(residuals: pl.DataFrame) -> str:
@@ -36,18 +37,20 @@ def by_sample(residuals: pl.DataFrame, samples: pl.Series) -> Figure:
     return Figure("Residuals by sample", Template(_box_chart), data, notes)
 
 
-def _box_chart() -> Chart:
-    base = alt.Chart().encode(
-        y=alt.Y("sample:N", title=None, sort=None, axis=alt.Axis(labelLimit=110)),
-        tooltip=tooltips("sample", **dict.fromkeys(BOX, ".2f")),
+def _box_chart() -> Spec:
+    base = {
+        "y": in_order("sample", axis={"labelLimit": 110}),
+        "tooltip": tooltips("sample", **dict.fromkeys(BOX, ".2f")),
+    }
+    coloured = base | {"color": colours("kind", {"typical": BLUE, "outlier": VERMILION})}
+    return layers(
+        mark("rule", coloured | {"x": number("low", title=AXIS), "x2": {"field": "high"}}),
+        mark("bar", coloured | QUARTILES, size=8),
+        mark("tick", base | {"x": number("median")}, color="white", size=8, thickness=2, opacity=1),
+        guide(x={"datum": 0}),
+        width=WIDTH - 30,
+        height=HEIGHT,
     )
-    coloured = base.encode(color=colours("kind", {"typical": BLUE, "outlier": VERMILION}))
-    return alt.layer(
-        coloured.mark_rule().encode(x=alt.X("low:Q", title=AXIS), x2="high:Q"),
-        coloured.mark_bar(size=8).encode(x="lower_quartile:Q", x2="upper_quartile:Q"),
-        base.mark_tick(color="white", size=8, thickness=2, opacity=1).encode(x="median:Q"),
-        guide(x=alt.datum(0)),
-    ).properties(width=WIDTH - 30, height=HEIGHT)
 
 
 def against_normal(residuals: pl.DataFrame) -> Figure:
@@ -60,12 +63,13 @@ def against_normal(residuals: pl.DataFrame) -> Figure:
     return Figure("Residuals against the normal distribution", Template(_quantile_chart), data, notes)
 
 
-def _quantile_chart() -> Chart:
-    base = alt.Chart().encode(x=alt.X("normal:Q", title="Normal quantile"))
-    points = base.mark_circle(color=BLUE, size=20).encode(
-        y=alt.Y("residual:Q", title=AXIS), tooltip=tooltips(normal=".2f", residual=".2f")
+def _quantile_chart() -> Spec:
+    x = number("normal", title="Normal quantile")
+    points = {"x": x, "y": number("residual", title=AXIS), "tooltip": tooltips(normal=".2f", residual=".2f")}
+    return layers(
+        mark("circle", points, color=BLUE, size=20),
+        mark("line", {"x": x, "y": number("normal")}, color=INK, strokeDash=[4, 3], strokeWidth=1),
     )
-    return alt.layer(points, base.mark_line(color=INK, strokeDash=[4, 3], strokeWidth=1).encode(y="normal:Q"))
 
 
 def against_fitted(residuals: pl.DataFrame, budget: Budget) -> Figure:
@@ -74,12 +78,11 @@ def against_fitted(residuals: pl.DataFrame, budget: Budget) -> Figure:
     return Figure("Residuals against fitted counts", Template(_fitted_chart), points, [_basis(residuals), *notes])
 
 
-def _fitted_chart() -> Chart:
-    ticks = alt.Axis(values=[0, *(10**power for power in range(1, 10))], format=",d")
-    points = alt.Chart().mark_circle(color=BLUE, size=10, opacity=0.4)
-    points = points.encode(
-        x=alt.X("fitted:Q", title="Fitted count", scale=alt.Scale(type="symlog", nice=False), axis=ticks),
-        y=alt.Y("y:Q", title=AXIS),
-        tooltip=[*tooltips("sample", "gene", fitted=",.1f"), alt.Tooltip("y:Q", title=AXIS, format=".2f")],
-    )
-    return alt.layer(points, guide(y=alt.datum(0)))
+def _fitted_chart() -> Spec:
+    ticks = {"values": [0, *(10**power for power in range(1, 10))], "format": ",d"}
+    points = {
+        "x": number("fitted", title="Fitted count", scale={"type": "symlog", "nice": False}, axis=ticks),
+        "y": number("y", title=AXIS),
+        "tooltip": [*tooltips("sample", "gene", fitted=",.1f"), number("y", title=AXIS, format=".2f")],
+    }
+    return layers(mark("circle", points, color=BLUE, size=10, opacity=0.4), guide(y={"datum": 0}))

@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
-import altair as alt
 import polars as pl
 
-from pbframe.report.charts.figure import Chart, Figure, Template
+from pbframe.report.charts.figure import Figure, Template
 from pbframe.report.charts.labels import label_layer, label_places
 from pbframe.report.charts.style import INK, PALETTE, tooltips
+from pbframe.report.charts.vega_lite import Spec, label, layers, mark, number
 
 OUTLIERS_NAMED, OTHER = 10, "(other)"
+_SHAPE = {"expr": "datum.outlier ? 'triangle' : 'circle'"}
+SAMPLE_POINT: dict[str, Any] = {"filled": True, "shape": _SHAPE, "opacity": 0.7, "stroke": INK, "strokeWidth": 0.5}
 
 
 def fits_palette(column: pl.Series) -> bool:
@@ -51,17 +54,18 @@ def pca(samples: pl.DataFrame, colour: pl.Series, components: Sequence[int], sha
     return Figure("Principal components", template, points.with_columns(places), notes)
 
 
-def _pca_chart(x: int, y: int, colour: str, levels: tuple[str, ...]) -> Chart:
-    base = alt.Chart().encode(x=alt.X("x:Q", title=f"PC{x}"), y=alt.Y("y:Q", title=f"PC{y}"))
-    shape = alt.expr("datum.outlier ? 'triangle' : 'circle'")
-    size = alt.expr("datum.outlier ? 140 : 60")
-    points = base.mark_point(filled=True, size=size, opacity=0.7, shape=shape, stroke=INK, strokeWidth=0.5).encode(
-        color=(alt.Color("colour:N").scale(domain=list(levels)) if levels else alt.Color("colour:Q")).title(colour),
-        tooltip=[
+def _pca_chart(x: int, y: int, colour: str, levels: tuple[str, ...]) -> Spec:
+    position = {"x": number("x", title=f"PC{x}"), "y": number("y", title=f"PC{y}")}
+    points = position | {
+        "color": label("colour", title=colour, scale={"domain": list(levels)})
+        if levels
+        else number("colour", title=colour),
+        "tooltip": [
             *tooltips("sample", library_size=",.0f"),
-            alt.Tooltip("colour:N", title=colour),
-            alt.Tooltip("x:Q", title=f"PC{x}", format=".3~g"),
-            alt.Tooltip("y:Q", title=f"PC{y}", format=".3~g"),
+            label("colour", title=colour),
+            number("x", title=f"PC{x}", format=".3~g"),
+            number("y", title=f"PC{y}", format=".3~g"),
         ],
-    )
-    return alt.layer(points, label_layer(base, "sample"))
+    }
+    size = {"expr": "datum.outlier ? 140 : 60"}
+    return layers(mark("point", points, size=size, **SAMPLE_POINT), label_layer(position, "sample"))

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-import altair as alt
 import polars as pl
 
+from pbframe.report.charts.vega_lite import Spec, label, mark, number
 from pbframe.report.headings import heading
 
 WIDTH, HEIGHT, PADDING = 290, 260, 10  # pixels
@@ -13,6 +13,9 @@ LETTERS_ACROSS, MOST_NAMES_ACROSS = 36, 24
 BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"
 INK, GREY = "#222222", "#AAAAAA"
 PALETTE = [BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, INK, GREY]
+
+DASHED: dict[str, Any] = {"color": INK, "strokeDash": [4, 3], "opacity": 0.6}
+PADDED = {"nice": False, "padding": PADDING}  # a scale
 
 CONFIG: dict[str, Any] = {
     "aria": False,  # its descriptions splice titles, and so users' labels, into expressions
@@ -34,24 +37,29 @@ CONFIG: dict[str, Any] = {
 }
 
 
-def colours(field: str, meanings: Mapping[str, str]) -> alt.Color:
-    return alt.Color(f"{field}:N", title=None, scale=alt.Scale(domain=list(meanings), range=list(meanings.values())))
+def colours(field: str, meanings: Mapping[str, str], **options: Any) -> Spec:
+    return label(field, title=None, scale={"domain": list(meanings), "range": list(meanings.values())}, **options)
 
 
-def tooltips(*texts: str, **numbers: str) -> list[alt.Tooltip]:
+def tooltips(*texts: str, **numbers: str) -> list[Spec]:
     """Text fields, then numeric ones with their formats."""
     return [
-        *(alt.Tooltip(f"{name}:N", title=heading(name)) for name in texts),
-        *(alt.Tooltip(f"{name}:Q", title=heading(name), format=form) for name, form in numbers.items()),
+        *(label(name, title=heading(name)) for name in texts),
+        *(number(name, title=heading(name), format=form) for name, form in numbers.items()),
     ]
 
 
-def diverging(limit: float) -> alt.Scale:
-    return alt.Scale(range=[BLUE, "white", VERMILION], domain=[-limit, 0, limit], interpolate="rgb", clamp=True)
+def diverging(limit: float) -> Spec:
+    return {"range": [BLUE, "white", VERMILION], "domain": [-limit, 0, limit], "interpolate": "rgb", "clamp": True}
 
 
-def group_axis(angle: int | None) -> alt.Axis:
-    return alt.Axis(labels=False, ticks=False) if angle is None else alt.Axis(labelAngle=angle, labelLimit=130)
+def shades(darkest: str) -> Spec:
+    """For a share."""
+    return {"domain": [0, 1], "range": ["white", darkest], "interpolate": "rgb"}
+
+
+def group_axis(angle: int | None) -> Spec:
+    return {"labels": False, "ticks": False} if angle is None else {"labelAngle": angle, "labelLimit": 130}
 
 
 def label_angle(names: pl.Series) -> int | None:
@@ -62,7 +70,6 @@ def label_angle(names: pl.Series) -> int | None:
     return -45 if len(distinct) * (max(map(len, distinct)) + 1) > LETTERS_ACROSS else 0
 
 
-def guide(**position: Any) -> Any:
+def guide(**position: Spec) -> Spec:
     """One dashed line, however many rows the chart has."""
-    line = alt.Chart().transform_sample(1).mark_rule(color=INK, strokeDash=[4, 3], opacity=0.6)
-    return line.encode(**position)
+    return mark("rule", position, {"sample": 1}, **DASHED)
