@@ -92,10 +92,11 @@ def _on_threads(
 
 def _sent_away(task: Callable[[Item], Result], items: Iterable[Item], executor: Executor) -> Iterator[Result]:
     pending: deque[Future[Result]] = deque()
+    alone = partial(_run, Threads(1), task)  # a worker starts no threads of its own
     _lost_its_workers(executor)  # notes that it has some
     try:
         for item in items:
-            pending.append(executor.submit(_run, Threads(1), task, item))
+            pending.append(executor.submit(alone, item))
             if len(pending) >= REMOTE_TASKS_IN_FLIGHT:
                 yield _result(pending.popleft(), executor)
         while pending:

@@ -189,7 +189,7 @@ class Fit(Generic[Spec]):
 
     @cached_property
     def _examinations(self) -> list[Examination]:
-        examine = partial(Examination.of, self._study, self.feature != "gene")
+        examine = partial(Examination.of, self._study, self.feature == "gene" and not self.is_per_cell)
         return list(ordered_map(examine, self._strata, label="Diagnosing strata"))
 
     @cached_table

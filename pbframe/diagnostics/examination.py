@@ -23,11 +23,12 @@ class Examination(NamedTuple):
     suspicions: dict[int, float]  # a score for each unit that the notices name
 
     @classmethod
-    def of(cls, study: Study, counts_cells: bool, fit: StratumFit) -> "Examination":
+    def of(cls, study: Study, models_gene_sums: bool, fit: StratumFit) -> "Examination":
         found = Diagnosis.of(fit)
         columns = dict(zip(COMPONENTS, found.components.T, strict=True))
         columns |= {name: getattr(found, name) for name in ("residual_scale", "outlier_score", "outlier")}
-        return cls(columns, found.component_shares, list(findings(found, study, counts_cells)), suspicions(found))
+        notices = list(findings(found, study)) if models_gene_sums else []  # all its doubts are about such a model
+        return cls(columns, found.component_shares, notices, suspicions(found))
 
 
 def suspect_units(fits: Sequence[StratumFit], examinations: Sequence[Examination], most: int) -> dict[int, set[int]]:

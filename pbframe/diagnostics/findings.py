@@ -33,10 +33,10 @@ FACTOR_SHARE, FACTOR_OVER_CHANCE = 0.25, 2.5
 Finding = tuple[str, str]  # kind and message
 
 
-def findings(diagnosis: Diagnosis, study: Study, counts_cells: bool) -> Iterator[Notice]:
+def findings(diagnosis: Diagnosis, study: Study) -> Iterator[Notice]:
     fit = diagnosis.fit
     verdicts = judge_all(fit.stratum, study.hypotheses)
-    if counts_cells or not any(verdict.ok for verdict in verdicts):  # all the doubts below are about genes
+    if not any(verdict.ok for verdict in verdicts):
         return
     found = [*_about_genes(fit, study.offset)]
     if _has_residuals(diagnosis):

@@ -11,7 +11,6 @@ from pbframe.data.sums import Sums
 from pbframe.design.settings import Settings
 from pbframe.design.strata import Stratum
 from pbframe.design.study import Study
-from pbframe.design.verdicts import judge_all
 from pbframe.errors import PbframeError, counted
 from pbframe.fitting.columns import STATUS_CODE
 from pbframe.fitting.gene_filter import filter_status
@@ -43,8 +42,9 @@ def fit_cell_strata(study: Study, cells: PerCell, executor: Executor | None) -> 
         data = CellObservations(
             stratum, fit.data.counts, Exposure.of(offset[stratum.rows], None), fit.data.abundance, cell_counts=blocks
         )
-        is_wanted = len(fit.tested) and any(verdict.ok for verdict in judge_all(stratum, study.hypotheses))
-        method = CellModel.fit(data, study.settings, executor) if is_wanted else None
+        # Also where no contrast of the spec can be tested, since one of a later `retest` may.
+        can_be_fitted = len(fit.tested) and stratum.can_be_fitted and len(stratum.unit_sizes) > 1
+        method = CellModel.fit(data, study.settings, executor) if can_be_fitted else None
         fits.append(
             replace(
                 fit, depths=Depths.given(offset[stratum.rows], library_size[stratum.rows]), data=data, method=method

@@ -14,6 +14,7 @@ from pbframe.numerics.across_genes.moderation import keep_between, moderate_cv2
 from pbframe.numerics.across_genes.trend import Smoother
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.gene_models import GeneModels, GlmFit, fit_block
+from pbframe.numerics.residuals import GeneDiagnostics, gene_diagnostics
 
 DISPERSION_METHODS = {
     "shrunk": "Dispersions were estimated by Cox-Reid adjusted likelihood and moderated across genes.",
@@ -63,6 +64,9 @@ class CountModel:
         for name, estimate in self.variances.items():
             columns |= {f"{name}_raw": estimate.raw, f"{name}_trend": estimate.trend, name: estimate.final}
         return columns
+
+    def goodness_of_fit(self) -> GeneDiagnostics:
+        return self.models.map(gene_diagnostics, None)
 
     def squared_unit_effects(self, genes: Ints) -> Floats | float:
         """units x genes: each unit's random effect, standardised and squared. Zero, since this model has none."""

@@ -20,6 +20,7 @@ from pbframe.numerics.arrays import Floats, Ints
 from pbframe.numerics.dispersion import poisson_cv2
 from pbframe.numerics.gene_models import GeneModels, GlmFit, deviances_of, fit_block
 from pbframe.numerics.likelihood import count_constant
+from pbframe.numerics.residuals import GeneDiagnostics
 from pbframe.numerics.sparse.system import SparseDesign
 from pbframe.numerics.variances.laplace import Laplace, at_mode, covariances_of, precision_of
 from pbframe.numerics.variances.mean_squares import MeanSquares
@@ -52,8 +53,9 @@ class MixedCountModel(CountModel):
     def arrays(self) -> dict[str, Floats]:
         return {**super().arrays(), **self.correlations}
 
-    def log_likelihood(self) -> Floats:
-        return self.models.map(_log_likelihood_block, None)
+    def goodness_of_fit(self) -> GeneDiagnostics:
+        """The likelihood is the marginal one, with the random effects integrated out."""
+        return super().goodness_of_fit()._replace(log_likelihood=self.models.map(_log_likelihood_block, None))
 
     def squared_unit_effects(self, genes: Ints) -> Floats | float:
         """An extreme unit inflates its gene's variance, so it is judged by the typical one and by the other units."""

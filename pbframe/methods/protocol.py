@@ -18,7 +18,6 @@ from pbframe.methods.working_fit import WorkingModel
 from pbframe.numerics import inference
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.layout import Combinations
-from pbframe.numerics.residuals import gene_diagnostics
 from pbframe.numerics.small_counts import moment_table
 from pbframe.threads import concurrent_property
 
@@ -123,8 +122,7 @@ class Method(ABC):
 
     def gene_columns(self) -> dict[str, Floats]:
         """All that `fit.genes` shows of the model: `arrays`, and the count model's variances and goodness of fit."""
-        goodness = self.count_model.models.map(gene_diagnostics, None)
-        return {**self.count_model.arrays(), **self.arrays(), **goodness._asdict()}
+        return {**self.count_model.arrays(), **self.arrays(), **self.count_model.goodness_of_fit()._asdict()}
 
     def log_expected_counts(self, rows: Combinations, executor: Executor | None) -> Estimates:
         """At these rows of the design and an offset of zero. A method that models something else overrides this."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from pbframe.numerics.buffers import Buffers
+from pbframe.buffers import Buffers
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

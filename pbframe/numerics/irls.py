@@ -1,5 +1,6 @@
 """The one NB solver: damped Newton steps for a block of genes at given dispersions."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from pbframe.numerics.sparse.system import SparseDesign
 MAX_STEPS = 200
 # A gene has converged once a step gains less deviance than the first, or moves no log mean by the second. The error
 # that is left is about the square of that step.
-LEAST_GAIN, LEAST_MOVE = 1e-8, 5e-4
+LEAST_GAIN, LEAST_MOVE = 1e-8, 2e-5
 EMPTY_LEVEL_START = (
     -40.0
 )  # the log mean at which a level with no counts starts, to spare its walk towards minus infinity
@@ -104,7 +105,8 @@ def _log_linear(means: Floats, dispersion: Dispersion, offset: Floats, weights: 
 def _newton(design: AnyDesign, problem: Problem, solution: Solution, most: int) -> int:
     """Step until few genes are left, which the caller then packs into a smaller block. Returns the steps taken."""
     weights, scores = block_buffer(problem.counts.shape), block_buffer(problem.counts.shape)
-    genes, log_dispersion = weights.shape[1], Dispersion(*(np.log(part + 1e-100) for part in problem.dispersion))
+    genes = weights.shape[1]
+    log_dispersion = Dispersion(*(np.log(np.maximum(part, 1e-100)) for part in problem.dispersion))
     solution.converged[:] = False
     for taken in range(most):
         derivatives(problem, solution.log_mean, scores, weights)
@@ -155,7 +157,7 @@ def _take_step(
     left = 0
     for g in range(len(gain)):
         # The third derivative never exceeds the second, so a move of δ cut to log(1 + δ) needs no line search.
-        allowed_move = log(1.0 + length[g]) if length[g] > np.e - 1 else 1.0
+        allowed_move = log(1.0 + length[g]) if length[g] > math.e - 1 else 1.0
         length[g] = 0.0 if converged[g] else 1.0 if length[g] <= 1.0 else allowed_move / length[g]
         converged[g] |= (gain[g] < LEAST_GAIN) | (largest[g] < LEAST_MOVE)
         left += not converged[g]

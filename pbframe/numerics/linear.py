@@ -206,5 +206,5 @@ def combine(combinations: Combinations, coefficients: Coefficients) -> Floats:
     filled = np.flatnonzero(np.diff(combinations.starts))
     if len(filled):
         terms = combinations.weights[:, None] * coefficients.levels[combinations.levels]
-        out[filled] += np.add.reduceat(terms, combinations.starts[filled])
+        out[filled] += terms.sum(axis=0) if len(filled) == 1 else np.add.reduceat(terms, combinations.starts[filled])
     return out

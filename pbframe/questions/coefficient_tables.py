@@ -45,13 +45,12 @@ def coefficients_fault(study: Study, genes: int) -> str:
 
 
 def _unwritten_blocks(study: Study, genes: int) -> list[Any]:
-    compared = {name for hypothesis in study.hypotheses for name in hypothesis.variables}
     return [
         block
         for block in study.matrix.blocks
         if block.width >= FEWEST_UNASKED_COLUMNS
         and len(study.strata) * block.width * genes > MOST_UNASKED_ROWS
-        and compared.isdisjoint(variables_of(block.term))
+        and all(hypothesis.variables.isdisjoint(variables_of(block.term)) for hypothesis in study.hypotheses)
     ]
 
 

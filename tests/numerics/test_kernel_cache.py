@@ -19,8 +19,8 @@ import pbframe as pb
 
 PROBE = """
 import numpy as np
-from pbframe.numerics.likelihood import Dispersion, moments as kernel
-print(kernel(np.zeros((1, 1)), Dispersion(np.zeros(1), np.ones(1)))[0].item(), sum(kernel.stats.cache_hits.values()))
+from pbframe.numerics.likelihood import Dispersion, moments, _fill_moments as kernel
+print(moments(np.zeros((1, 1)), Dispersion(np.zeros(1), np.ones(1)))[0].item(), sum(kernel.stats.cache_hits.values()))
 """
 
 

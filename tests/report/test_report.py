@@ -83,7 +83,7 @@ def test_bad_paths_are_explained(paired, tmp_path):
 
 def test_the_script_is_kept_where_it_can_be(tmp_path, monkeypatch):
     bundles = iter(["first", "second", "third"])
-    monkeypatch.setattr(vega.vl_convert, "javascript_bundle", lambda: next(bundles))
+    monkeypatch.setattr("vl_convert.javascript_bundle", lambda: next(bundles))
     monkeypatch.setattr(vega, "CACHE", tmp_path)
     assert [vega.vega_script(), vega.vega_script()] == ["first", "first"]
     monkeypatch.setattr(vega, "CACHE", next(tmp_path.iterdir()) / "under a file")

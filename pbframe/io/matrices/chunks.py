@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pbframe.numerics.buffers import Buffers
+from pbframe.buffers import Buffers
 
 _GZIP, _SHUFFLE, _ZSTD = 1, 2, 32015
 _BUFFERS = Buffers(size=5 * 2**20, most=8)  # a block's worth of 32-bit values

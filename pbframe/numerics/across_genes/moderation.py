@@ -19,7 +19,7 @@ OUTLIER_SHARE = 0.1  # of the genes: only the most variable can be outliers
 SUSPECT_TAIL = 0.3
 ROUNDS = 2
 TOP_TIER = 400  # genes
-DF_STEP, SQUARES_STEP = 0.1, 0.02  # of the logs' grids
+DF_STEP, SQUARES_STEP = 0.03, 0.02  # of the logs' grids
 
 
 class Moderated(NamedTuple):
