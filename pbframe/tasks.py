@@ -23,15 +23,22 @@ _staffed: WeakSet[Executor] = WeakSet()  # the Dask executors that have had work
 
 
 def ordered_map(
-    task: Callable[[Item], Result], items: Iterable[Item], executor: Executor | None = None, label: str = ""
+    task: Callable[[Item], Result],
+    items: Iterable[Item],
+    executor: Executor | None = None,
+    label: str = "",
+    *,
+    brief: bool = False,
 ) -> Iterator[Result]:
     """Yield `task(item)` for each item. Without an executor, the threads in use do the work. A label shows progress.
 
-    Tasks may map further tasks, which go to the same threads.
+    Tasks may map further tasks, which go to the same threads. `brief` ones run on the calling thread, since more
+    threads would only queue for the interpreter lock.
     """
     total = len(items) if isinstance(items, Sized) else None
     if executor is None or isinstance(executor, ThreadPoolExecutor):
-        return with_progress(_on_threads(task, items, threads_of(executor), total == 1), label, total)
+        threads = Threads(1) if brief else threads_of(executor)
+        return with_progress(_on_threads(task, items, threads, total == 1), label, total)
     return with_progress(_sent_away(task, items, executor), label, total)
 
 
@@ -68,11 +75,12 @@ def _on_threads(
         yield from map(partial(_run, threads, task), items)
         return
     pending: deque[_Job[Result]] = deque()
-    most, is_worker = 2 * threads.size, current_thread() in pool._threads
+    most = 2 * threads.size
 
     def first_result() -> Result:
         # A worker that only waited would waste its core, and a pool of waiting workers would never finish.
-        for job in pending if is_worker else ():
+        # The pool lists a new worker only after it has started, but before it takes a further job.
+        for job in pending if current_thread() in pool._threads else ():
             if not pending[0].future.done():
                 job.run_here()
         result = pending[0].future.result()

@@ -34,6 +34,7 @@ class Threads(NamedTuple):
 
 _in_use = ContextVar("threads", default=Threads())  # noqa: B039
 threads_in_use = _in_use.get
+_limiting_blas = Lock()
 
 
 def default_thread_count() -> int:
@@ -65,32 +66,20 @@ def threads_of(executor: Executor | None) -> Threads:
 def using(threads: Threads) -> Iterator[None]:
     token = _in_use.set(threads)
     try:
-        with _SERIAL_BLAS:
+        with _serial_blas():
             yield
     finally:
         _in_use.reset(token)
 
 
-class _SerialBlas:
-    """Tasks already fill the cores, so numpy's BLAS gets no threads of its own until the last of them has ended."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(_blas().limit(limits=1))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
-
-
-_SERIAL_BLAS = _SerialBlas()
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Tasks already fill the cores. The limit holds for the process, and only the thread that set it can lift it."""
+    with ExitStack() as stack:
+        if _limiting_blas.acquire(blocking=False):
+            stack.callback(_limiting_blas.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 @cache

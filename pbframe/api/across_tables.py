@@ -24,7 +24,7 @@ Question = Callable[[EffectsByStratum, bool], pl.DataFrame]
 @within_thread_limit
 @dataclass(frozen=True, eq=False, repr=False)
 class Across:
-    """Tables that compare the strata of a fit. They allow for the donors that strata share.
+    """The tables of `fit.across`, which compare strata. They allow for the donors that strata share.
 
     Each test is two-sided and against zero. A stratum counts for a gene if it has an estimate of it.
     """

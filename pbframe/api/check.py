@@ -121,7 +121,7 @@ def design_notices(study: Study, bulk: Pseudobulk) -> list[Notice]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    """Print it, or read its tables. Each starts with the stratum keys."""
+    """What a design can answer, from `DesignSpec.check`. Print it, or read its tables, which start with the strata."""
 
     _study: Study
     _bulk: Pseudobulk
@@ -132,12 +132,16 @@ class Check:
 
     @cached_table
     def strata(self) -> pl.DataFrame:
-        """The size of each stratum and of its model."""
+        """For each stratum: its samples and units, and its model's columns, rank and residual degrees of freedom."""
         return stacked(keyed(stratum, pl.DataFrame([_size(stratum)])) for stratum in self._study.strata)
 
     @cached_table
     def contrasts(self) -> pl.DataFrame:
-        """Whether each contrast can be tested in each stratum, and if not, why."""
+        """For each stratum and contrast: whether it can be tested, and if not, the `reason`.
+
+        It also says whether the contrast compares between or within units, and how much adjustment inflates its
+        variance.
+        """
         schema = {
             "status": Status,
             "compares": pl.String,
@@ -203,10 +207,12 @@ class Check:
 
     @cached_table
     def notices(self) -> pl.DataFrame:
+        """Weaknesses of the design that do not stop a fit, each with a `kind` and a `message`."""
         return notice_table(self._study.table, design_notices(self._study, self._bulk))
 
     @property
     def dropped(self) -> pl.DataFrame:
+        """The cells and profiles that were left out before the check, each with a `reason`."""
         return self._bulk.dropped
 
     @cached_property

@@ -54,7 +54,14 @@ Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 @within_thread_limit
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Generic[Spec]):
-    """What `DesignSpec.fit` returns: the results, and all that can be asked of the fitted models."""
+    """What `DesignSpec.fit` returns: the results, and all that can be asked of the fitted models.
+
+    Tables are polars frames that start with the stratum's columns. Each is computed when it is first used, and editing
+    one does not change the fit. Wherever a gene is asked for, its symbol serves too.
+
+    Attributes:
+        spec: The `DesignSpec` that was fitted.
+    """
 
     spec: Spec
     _study: Study
@@ -150,19 +157,38 @@ class Fit(Generic[Spec]):
 
     @cached_property
     def check(self) -> Check:
+        """The design's `Check`: what could be tested, in which groups, and what was left out."""
         return Check(self._study, self._bulk)
 
     @property
     def sample_keys(self) -> tuple[str, ...]:
+        """The columns that identify a sample."""
         return self._bulk.sample_keys
 
     @property
     def stratum_keys(self) -> tuple[str, ...]:
+        """The columns that identify a stratum; empty without `by`."""
         return self._bulk.stratum_keys
 
     @cached_table
     def results(self) -> pl.DataFrame:
-        """A row for each stratum, contrast and gene, untested ones too."""
+        """A row for each stratum, contrast and gene, untested ones too. The columns are the same for every test.
+
+        Columns:
+            contrast, gene: An unnamed contrast is labelled with its direction. Any symbol follows the gene.
+            mean_log2_cpm: The gene's abundance.
+            log2_fc, fold_change, std_error: The estimate, and its error on the log2 scale. Null in a joint test.
+            conf_low, conf_high: A two-sided 95% interval for `log2_fc`. It excludes zero exactly when the two-sided
+                test against zero has p < 0.05.
+            log2_fc_shrunk: An estimate that discounts noise, for ranking. It lies between zero and `log2_fc`.
+            statistic, df_num, df_den: A signed t, or for a joint test an F. Where `df_den` is null, a z or a
+                chi-square.
+            p_value: Not adjusted.
+            p_adj, p_adj_global: Adjusted for the false discovery rate within the stratum and contrast, and over all of
+                them. Under `min_count="auto"`, genes with few counts weigh less.
+            status: `ok`, `zero_group` or `influential` where there is a result. Otherwise why there is none:
+                `low_count`, `rarely_detected`, `not_converged`, `not_estimable` or `too_few_samples`.
+        """
         return self._named(self._with_symbols(self._results))
 
     @cached_table
@@ -194,12 +220,37 @@ class Fit(Generic[Spec]):
 
     @cached_table
     def genes(self) -> pl.DataFrame:
-        """A row for each stratum and gene: annotation, dispersions and goodness of fit."""
+        """A row for each stratum and gene: how it varies and how well it is fitted, then its annotation.
+
+        Columns:
+            dispersion_raw, dispersion_trend, dispersion: The gene's own negative-binomial dispersion, that of genes
+                like it, and the final value.
+            at_boundary: Whether its own is zero.
+            working_dispersion, quasi_dispersion: What `ql` and `robust_ql` fit with.
+            unit_variance: The variance of a single random intercept, also with `_raw` and `_trend`. Other random terms
+                name their own columns.
+            log_likelihood: At the final values.
+            goodness_of_fit, goodness_of_fit_p: Pearson's chi-square over its degrees of freedom, and its upper tail.
+                The dispersion comes from the same data, so the p-value is conservative.
+            zeros_observed, zeros_expected: The number of samples with no count.
+            most_influential_sample, max_cooks_distance: The sample that moves the fit most, and by how much.
+        """
         return self._named(stacked(ordered_map(lambda fit: fit_tables.genes(fit, self._bulk.genes), self._strata)))
 
     @cached_table
     def samples(self) -> pl.DataFrame:
-        """A row for each profile: its size, offset, principal components and outlier score, then its metadata."""
+        """A row for each profile, with its metadata last. A metadata column with one of these names gets `_original`.
+
+        Columns:
+            n_cells, library_size, norm_factor, offset: Its size. The factor is null under an offset of your own.
+            weight: Below one for a noisy sample, which then counts less. Only the default test estimates it.
+            hidden_1: The first hidden factor, if any, with a standard deviation of one; and so on.
+            pc1, pc2, pc3: Principal components of the log counts of the 500 most variable abundant genes.
+            residual_scale: The size of its residuals in abundant genes, over the median sample's. The two of a pair
+                share it.
+            outlier_score, outlier: A robust z-score of the log of that, and whether it is over 3.5 with a scale over
+                1.35. In a noisy group, the scale is first divided by the group's.
+        """
         return fit_tables.samples(
             self._study, self._strata, self._examinations, self._bulk.sums().counts.dtype.kind == "i"
         )
@@ -217,11 +268,21 @@ class Fit(Generic[Spec]):
 
     @property
     def residuals(self) -> pl.LazyFrame:
-        """A row for each profile and tested gene. Filter it by gene or stratum before collecting."""
+        """A lazy frame with a row for each profile and tested gene. Filter it by gene or stratum before collecting.
+
+        Columns:
+            observed, fitted: The count and its expected value.
+            pearson, deviance, quantile: Residuals. The last are seeded, and normal under the model however small the
+                counts.
+            leverage, cooks_distance: How much the count could move the fit, and how much it does.
+            row: The profile's row in `samples`.
+        """
         return self._named(lazy_residuals(self._strata))
 
     def counts(self, genes: Any = None) -> pl.DataFrame:
-        """The summed counts of some genes, tested or not, in each profile. `row` is the profile's row in `samples`."""
+        """The summed `count` of some genes in each profile, with any `gene_offset` and the profile's `row` in
+        `samples`.
+        """
         return self._named(fit_tables.counts(self._study, self._bulk.sums(), self._places(genes)))
 
     def test(self, contrast: Any, executor: Executor | None = None) -> pl.DataFrame:
@@ -299,7 +360,14 @@ class Fit(Generic[Spec]):
         annotate(self._study, self._results, self._genes, adata, contrast, key)
 
     def predict(self, profiles: Any, genes: Any = None) -> pl.DataFrame:
-        """Expected counts with 95% intervals, for each row of a frame of the formula's variables."""
+        """The `expected_count` of genes, with a 95% interval for that mean, at values of the formula's variables.
+
+        Args:
+            profiles: A frame with a column for each variable. A unit that is left out is averaged over, and without the
+                stratum's columns a row is predicted in every stratum. The depth comes from the columns of the spec's
+                offset, from `offset` or from `library_size`, or else is the typical sample's.
+            genes: Some genes; by default all.
+        """
         return self._named(prediction.predict(self._study, self._strata, profiles, self._places(genes)))
 
     def influence(
@@ -310,9 +378,13 @@ class Fit(Generic[Spec]):
         suspects: int | None = None,
         executor: Executor | None = None,
     ) -> pl.DataFrame:
-        """Each contrast with one unit left out at a time. `contrast` picks some by label.
+        """Does one donor drive the result? Refit with each unit `left_out`, and count the discoveries lost and gained.
 
-        With a number of `suspects`, only so many of the units that the notices name are left out, the worst first.
+        Args:
+            contrast: The label of one contrast, or a list of labels; by default all.
+            by_gene: Give each gene's results, and not their summary.
+            suspects: Leave out only so many of the units that the notices name, the worst first.
+            executor: Any `concurrent.futures.Executor`, such as Dask's. By default pbframe's own threads do the work.
         """
         chosen = None if suspects is None else suspect_units(self._strata, self._examinations, suspects)
         return self._named(influence(self._study, self._strata, contrast, by_gene, chosen, executor))
@@ -320,11 +392,20 @@ class Fit(Generic[Spec]):
     def calibrate(
         self, permutations: int = 20, *, seed: int = 0, contrast: Any = None, executor: Executor | None = None
     ) -> pl.DataFrame:
-        """Discoveries and p-values under labels permuted as the design allows. Permutation 0 has the real labels."""
+        """Refit with the labels shuffled as the design allows, and give the discoveries and the histogram of p-values.
+
+        Permutation 0 has the real labels. The others keep the share `resemblance` of any real effect.
+
+        Args:
+            permutations: How many.
+            seed: Of the shuffles.
+            contrast: The label of one contrast, or a list of labels; by default all.
+            executor: Any `concurrent.futures.Executor`, such as Dask's. By default pbframe's own threads do the work.
+        """
         return calibrate(self._study, self._strata, contrast, permutations, seed, executor)
 
     def compare(self, other: "Fit[Any]") -> pl.DataFrame:
-        """This fit's results beside another's, with what moved."""
+        """Two fits side by side, with each gene's `change`: `both`, `neither`, `lost`, `gained` or `reversed`."""
         if not isinstance(other, Fit):
             raise PbframeError("compare takes another Fit, as in adjusted.compare(unadjusted).")
         if self.stratum_keys != other.stratum_keys:
@@ -334,12 +415,13 @@ class Fit(Generic[Spec]):
 
     @property
     def plot(self) -> "Plots":
+        """The fit's `Plots`, as in `fit.plot.volcano()`."""
         from pbframe.report.plots import Plots
 
         return Plots(self._for_plots)
 
     def report(self, path: str | PathLike[str]) -> Path:
-        """Write one HTML file that works offline."""
+        """Write the findings, plots and every gene to one HTML file that works offline, and return its path."""
         from pbframe.report.contents import write_report
 
         return write_report(self._for_plots, path)

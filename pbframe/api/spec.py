@@ -19,7 +19,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class DesignSpec(Settings):
-    """A model and the contrasts to test in it. docs/python.md describes each field."""
+    """A model and the contrasts to test in it. It holds no data, and cannot be changed.
+
+    Setting a field that has no effect beside the others is an error.
+
+    Args:
+        formula: What explains expression, such as `"~ age + condition"` or `"~ condition + (1 | donor)"`.
+        contrast: What to test: one contrast, a list for a joint test, or a dict of named ones. Each may be given as
+            text.
+        offset: A column on the natural-log scale, or an expression such as `"log(n_cells)"`. It replaces the log of the
+            normalised library size.
+        unit: The column that names the independent biological replicates. By default it is a repeating column of the
+            formula with a name like `donor`, or else the sample.
+        min_units: The fewest units that a compared group needs. `1` allows one patient against several controls.
+        normalize: `"robust"`, `"tmm"`, `"median_ratio"`, `"upper_quartile"` or `"library_size"`.
+        min_count: `"auto"` tests every gene that could be found. A number gives edgeR's filter, and `0` keeps every
+            gene that has a count.
+        hidden: How many unrecorded factors to estimate and adjust for, or `"auto"`.
+        test: `"robust_ql"`, which resists outliers; or `"ql"` and `"lrt"` as in edgeR, `"wald"` as in DESeq2, or
+            `"voom"`.
+        dispersion: For `lrt` and `wald`: `"shrunk"`, `"cox_reid"`, `"mle"`, `"moments"`, `"poisson"`, or a number.
+        alternative: `"two-sided"`, `"greater"` or `"less"`. Not with a joint test.
+        min_log2_fc: Test whether the change exceeds this, and not zero. Not with a joint test.
+    """
 
     def __post_init__(self) -> None:
         if not isinstance(self.test, str) or self.test not in TESTS:
@@ -41,13 +63,20 @@ class DesignSpec(Settings):
         return unused
 
     def check(self, data: Any, samples: Any = None, **reading: Any) -> "Check":
-        """Examine the design from metadata alone. Raises if nothing at all can be tested."""
+        """Say what can be tested, from the metadata alone, and raise if nothing can. Takes the same data as `fit`."""
         from pbframe.api.check import Check, as_data
 
         return Check.of(self, as_data(data, samples, reading))
 
     def fit(self, data: Any, samples: Any = None, *, executor: Executor | None = None, **reading: Any) -> "Fit[Self]":
-        """Check the design, then fit and test every gene in every stratum."""
+        """Check the design, then fit and test every gene in every stratum.
+
+        Args:
+            data: A `Pseudobulk`, the result of `Cells.per_cell`, or counts that `read_pseudobulk` takes.
+            samples: The sample table of such counts.
+            executor: Any `concurrent.futures.Executor`, such as Dask's. By default pbframe's own threads do the work.
+            reading: Further arguments of `read_pseudobulk`, so that `frame.pipe(spec.fit, sample="donor")` works.
+        """
         from pbframe.api.cell_fits import fit_of
         from pbframe.api.check import as_data
 

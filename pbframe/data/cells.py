@@ -34,7 +34,11 @@ from pbframe.io.tables.shapes import CELL_COLUMNS
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cells:
-    """Cells and their metadata. Made by `scan_cells`. No verb reads a count."""
+    """Cells and their metadata, as `scan_cells` returns them. Methods return new objects, and none reads a count.
+
+    Attributes:
+        sources: The files that were opened.
+    """
 
     _table: pl.DataFrame
     _rows: np.ndarray  # each cell's position among the cells of all sources
@@ -45,27 +49,28 @@ class Cells:
 
     @property
     def metadata(self) -> pl.LazyFrame:
-        """A row for each cell."""
+        """A row for each cell, with its barcode and every column that describes it."""
         return self._table.lazy()
 
     @property
     def genes(self) -> pl.DataFrame:
-        """`gene` and its annotation."""
+        """A row for each gene: its name in `gene`, then its annotation."""
         return self._aggregation.genes.clone()
 
     @property
     def notices(self) -> tuple[str, ...]:
+        """What you should know about how the files were read, such as features that were left out."""
         return self._trail.notices
 
     def filter(self, *predicates: Any, **equals: Any) -> "Cells":
-        """Keep the cells whose metadata passes."""
+        """Keep the cells whose metadata passes, as in `filter(pl.col("pct_mito") < 10)` or `filter(tissue="lung")`."""
         mask, notices = keep_mask(self._table, predicates, equals, CELL_TABLE)
         lost = pl.DataFrame({"n_cells": [len(mask) - int(mask.sum())]}).filter(pl.col("n_cells") > 0)
         trail = self._trail.noting(notices).dropping(lost, "filter on cells")
         return replace(self, _table=self._table.filter(mask), _rows=self._rows[mask.to_numpy()], _trail=trail)
 
     def with_columns(self, *expressions: Any, **named: Any) -> "Cells":
-        """Add or change columns of the metadata."""
+        """Add or change metadata with polars expressions, as in `with_columns(old=pl.col("age") > 60)`."""
         table, notices = add_columns(self._table, expressions, named, CELL_TABLE)
         return replace(self, _table=table, _trail=self._trail.noting(notices))
 
@@ -78,7 +83,18 @@ class Cells:
         decimal: str | None = None,
         sheet: str | None = None,
     ) -> "Cells":
-        """Add the columns of a frame or file that has one row for each value of `on`."""
+        """Add the columns of a table, such as a sheet of donors, to the cells' metadata.
+
+        Every row stays, and keys that find no match are announced. Repeated keys, and shared columns that disagree, are
+        refused.
+
+        Args:
+            table: A frame or a path, with one row for each value of `on`.
+            on: A column, a list of columns, or `{"ours": "theirs"}` where the names differ.
+            encoding: That of a text file, if not UTF-8.
+            decimal: `"."` or `","`, where a text file does not show which.
+            sheet: The sheet of a workbook.
+        """
         return self._join(*read_joined(table, on, TableOptions(encoding, decimal, sheet)))
 
     def pseudobulk(
@@ -90,18 +106,29 @@ class Cells:
         *,
         detected: bool = False,
     ) -> Pseudobulk:
-        """Plan one profile for each `sample` in each stratum `by`, leaving out those of fewer than `min_cells`.
+        """Sum the cells of each sample in each stratum. The counts are read when they are first needed.
 
-        Every column that is constant within profiles travels with them. `agg` summarises others.
-        With `detected`, the same pass also counts the cells in which each gene is seen.
+        Each sum is a profile. Every column that is constant within profiles, such as the donor's age, is kept with
+        them.
+
+        Args:
+            sample: The column or columns that identify a biological sample, such as `"donor"` or `["donor",
+                "condition"]`.
+            by: The column or columns whose values are analysed apart, usually the cell type. Each value is a stratum.
+            min_cells: A profile of fewer cells is left out, and listed in `dropped`. The default is 10.
+            agg: Summaries of columns that vary between cells, as in `{"mito": pl.col("pct_mito").mean()}`.
+            detected: Also count the cells in which each gene is seen, for `fraction_detected` and dot plots.
         """
         keys = key_names(sample, "sample"), key_names(by, "by")
         return self._summed(group_cells(self._table, *keys, min_cells, agg or {}, self._trail), detected)
 
     def per_cell(self, sample: Keys, by: Keys = None, min_cells: int = 10) -> PerCell:
-        """Leave the cells unsummed, so that a formula may use columns that vary from cell to cell.
+        """Leave the cells unsummed, so that a formula may use columns that vary from cell to cell, such as pseudotime.
 
-        `sample`, `by` and `min_cells` are as in `pseudobulk`.
+        Args:
+            sample: The column or columns that identify a biological sample.
+            by: The column or columns whose values are analysed apart, usually the cell type.
+            min_cells: A sample with fewer cells in a stratum is left out there. The default is 10.
         """
         keys = key_names(sample, "sample"), key_names(by, "by")
         grouping = group_cells(self._table, *keys, min_cells, {}, self._trail)

@@ -20,7 +20,11 @@ BIN_DEPTHS = ("library_size_of_cells", "offset_of_cells")  # columns of the binn
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PerCell:
-    """What `spec.check` and `spec.fit` take in place of a `Pseudobulk`. Made by `Cells.per_cell`."""
+    """Unsummed cells, from `Cells.per_cell`. `DesignSpec.check` and `fit` take them in place of a `Pseudobulk`.
+
+    Attributes:
+        summed: The `Pseudobulk` of the same cells and genes.
+    """
 
     summed: Pseudobulk
     """The same cells and genes, summed by sample and stratum."""
@@ -31,12 +35,12 @@ class PerCell:
 
     @property
     def metadata(self) -> pl.LazyFrame:
-        """A row for each cell."""
+        """A row for each cell that is kept, with the columns that describe it."""
         return self._table.lazy()
 
     @property
     def genes(self) -> pl.DataFrame:
-        """`gene` and its annotation."""
+        """A row for each gene: its name in `gene`, then its annotation."""
         return self.summed.genes
 
     @property

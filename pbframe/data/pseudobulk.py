@@ -28,7 +28,13 @@ _TABLE = "the sample table"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pseudobulk:
-    """One profile for each sample in each stratum. Made by `Cells.pseudobulk` or `read_pseudobulk`."""
+    """Summed counts, from `Cells.pseudobulk` or `read_pseudobulk`. Methods return new objects.
+
+    A stratum is a part that is analysed apart, usually a cell type. A profile is the sum of one sample in one stratum.
+
+    Attributes:
+        sources: The files that were read.
+    """
 
     _profiles: Profiles
     _counts: Summable
@@ -38,20 +44,22 @@ class Pseudobulk:
 
     @property
     def samples(self) -> pl.DataFrame:
-        """A row for each profile, sorted by its keys, with the columns that are constant within profiles."""
+        """A row for each profile: its keys, any `n_cells`, and the metadata that is constant within profiles."""
         return self._profiles.table.clone()
 
     @property
     def sample_keys(self) -> tuple[str, ...]:
+        """The columns that identify a sample."""
         return self._profiles.sample_keys
 
     @property
     def stratum_keys(self) -> tuple[str, ...]:
+        """The columns that identify a stratum; empty without `by`."""
         return self._profiles.stratum_keys
 
     @property
     def genes(self) -> pl.DataFrame:
-        """`gene` and its annotation."""
+        """A row for each gene: its name in `gene`, then its annotation."""
         return self._counts.genes.clone()
 
     @property
@@ -66,21 +74,22 @@ class Pseudobulk:
 
     @property
     def varying(self) -> Mapping[str, list[str]]:
-        """The columns that vary within a profile and so did not travel, each with some samples where it does."""
+        """The columns that `samples` lacks because they vary within a profile, each with some samples where it does."""
         return dict(self._profiles.varying)
 
     @property
     def dropped(self) -> pl.DataFrame:
-        """What was left out, with a `reason`."""
+        """The cells and profiles that were left out, each with a `reason`."""
         return self._trail.dropped.clone()
 
     @property
     def small_profiles(self) -> pl.DataFrame:
-        """The metadata of the profiles that had fewer than `min_cells`, so that a level which they took is known."""
+        """The metadata of the profiles that were left out for having fewer than `min_cells` cells."""
         return self._trail.small_profiles.clone()
 
     @property
     def notices(self) -> tuple[str, ...]:
+        """What you should know about how the data were read and summed."""
         return self._trail.notices
 
     @property
@@ -98,7 +107,7 @@ class Pseudobulk:
         )
 
     def filter(self, *predicates: Any, **equals: Any) -> "Pseudobulk":
-        """Keep the profiles whose row of `samples` passes."""
+        """Keep the profiles whose row of `samples` passes, as in `filter(pl.col("age") > 18)` or `filter(sex="F")`."""
         table = self._profiles.table
         mask, notices = keep_mask(table, predicates, equals, _TABLE)
         shown = [name for name in table.columns if name in (*self._profiles.keys, "n_cells")]
@@ -107,7 +116,7 @@ class Pseudobulk:
         return replace(self, _profiles=profiles, _counts=self._counts.keep_profiles(mask.to_numpy()), _trail=trail)
 
     def with_columns(self, *expressions: Any, **named: Any) -> "Pseudobulk":
-        """Add or change columns of `samples`. The keys must still tell the profiles apart."""
+        """Add or change columns of `samples` with polars expressions. The keys must still tell the profiles apart."""
         table, notices = add_columns(self._profiles.table, expressions, named, _TABLE)
         keys = table[self._profiles.keys]
         if any(key.has_nulls() or key.dtype.is_nested() for key in keys) or keys.is_duplicated().any():
@@ -129,14 +138,28 @@ class Pseudobulk:
         decimal: str | None = None,
         sheet: str | None = None,
     ) -> "Pseudobulk":
-        """Add the columns of a frame or file that has one row for each value of `on`."""
+        """Add the columns of a table, such as a sheet of donors, to `samples`.
+
+        Every row stays, and keys that find no match are announced. Repeated keys, and shared columns that disagree, are
+        refused.
+
+        Args:
+            table: A frame or a path, with one row for each value of `on`.
+            on: A column, a list of columns, or `{"ours": "theirs"}` where the names differ.
+            encoding: That of a text file, if not UTF-8.
+            decimal: `"."` or `","`, where a text file does not show which.
+            sheet: The sheet of a workbook.
+        """
         lookup, pairs = read_joined(table, on, TableOptions(encoding, decimal, sheet))
         joined = join(self._profiles.table, lookup, pairs, "sample")
         sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
         return replace(self._with_table(joined.frame, joined.notices), sources=sources)
 
     def filter_genes(self, *predicates: Any) -> "Pseudobulk":
-        """Keep genes by name or annotation. Library sizes count only the genes that are kept."""
+        """Keep genes by name or annotation, as in `filter_genes(~pl.col("gene").str.starts_with("MT-"))`.
+
+        Library sizes count only the genes that are kept.
+        """
         mask, notices = keep_mask(self._counts.genes, predicates, {}, "the gene table", strict=False)
         return replace(self, _counts=self._counts.keep_genes(mask.to_numpy()), _trail=self._trail.noting(notices))
 
@@ -160,7 +183,7 @@ class Pseudobulk:
         return Pseudobulk(*abundance_of(self._profiles, self._trail, reference), self.sources)
 
     def sums(self, executor: Executor | None = None) -> Sums:
-        """The genes, and a row of counts for each row of `samples`. They are computed once."""
+        """The sums as arrays: `counts` has a row for each row of `samples`, and a column for each row of `genes`."""
         return self._counts.compute(executor)
 
     def collect(self, executor: Executor | None = None) -> "Pseudobulk":
@@ -195,7 +218,7 @@ class Pseudobulk:
         write_stored(stored, path)
 
     def to_anndata(self, executor: Executor | None = None) -> Any:
-        """An AnnData with a row for each profile."""
+        """An AnnData with a row for each profile and `samples` as its `obs`. Needs `pbframe[anndata]`."""
         return as_anndata(self._profiles, self.sums(executor))
 
     def _with_table(self, table: pl.DataFrame, notices: Any) -> "Pseudobulk":

@@ -27,7 +27,7 @@ _EXAMPLES = {"formula": "~ batch + condition", "offset": "log(library_size)", "u
 
 @dataclass(frozen=True, repr=False)
 class Settings:
-    """docs/python.md describes each field. `DesignSpec` adds the checks that depend on which tests exist."""
+    """The fields of `DesignSpec`, which describes them and adds the checks that depend on which tests exist."""
 
     formula: str
     _: KW_ONLY
@@ -57,6 +57,7 @@ class Settings:
 
     @property
     def model(self) -> Formula:
+        """The parsed formula."""
         return parse_formula(self.formula)
 
     @property
@@ -90,6 +91,7 @@ class Settings:
         return {name: value for name, value in values.items() if value is not None and name not in unused}
 
     def to_toml(self) -> str:
+        """The text of a spec file that holds only this design."""
         import tomli_w
 
         return tomli_w.dumps({"version": SPEC_VERSION, "design": self.to_dict()})

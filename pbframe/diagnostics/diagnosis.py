@@ -13,7 +13,7 @@ from pbframe.numerics.across_genes.sample_noise import sample_noise
 from pbframe.numerics.arrays import Flags, Floats, Ints
 from pbframe.numerics.residuals import Residuals
 
-MOST_GENES, MOST_COUNTS, MOST_RESIDUALS = 5_000, 500_000, 200_000  # abundant genes describe a sample well enough
+MOST_GENES, MOST_COUNTS, MOST_RESIDUALS = 5_000, 300_000, 100_000  # abundant genes describe a sample well enough
 VARIABLE_GENES = 500
 FEWEST_GENES = 20
 OUTLIER_SCORE, OUTLIER_RATIO = 3.5, 1.35
@@ -86,16 +86,23 @@ def sample_components(counts: np.ndarray, offset: Floats) -> tuple[Floats, Float
 
 def _noisy_groups(stratum: Stratum, scale: Floats) -> list[NoisyGroup]:
     """Those in which three quarters of the samples are noisier than three quarters of the rest, and by much."""
-    found, known = [], np.isfinite(scale)
+    found, known = [], np.flatnonzero(np.isfinite(scale))
+    ascending = known[np.argsort(scale[known])]
+    ordered = scale[ascending]
     for name, coder in stratum.group_finder.factors.items():
-        codes = stratum.matrix.encoded[coder][stratum.rows]
-        sizes = np.bincount(codes[known], minlength=1)
         if name == stratum.all_units.name:
             continue
-        for code in np.flatnonzero((sizes >= FEWEST_IN_A_NOISY_GROUP) & (sizes <= known.sum() - 2)):
-            own, others = np.sort(scale[known & (codes == code)]), np.sort(scale[known & (codes != code)])
-            ratio = float(own[(len(own) - 1) // 2] / others[len(others) // 2])
-            if ratio > OUTLIER_RATIO and own[len(own) // 4] > others[-1 - len(others) // 4]:
+        codes = stratum.matrix.encoded[coder][stratum.rows]
+        sizes = np.bincount(codes[known], minlength=1)
+        ranks_by_level = np.split(np.argsort(codes[ascending], kind="stable"), np.cumsum(sizes)[:-1])
+        for code in np.flatnonzero((sizes >= FEWEST_IN_A_NOISY_GROUP) & (sizes <= len(known) - 2)):
+            ranks, rest = ranks_by_level[code], len(known) - sizes[code]
+            # Ranks among the rest, turned into ranks among all: a screen has too many levels to sort the rest of each.
+            wanted = np.array([rest // 2, rest - 1 - rest // 4])
+            median, upper = ordered[wanted + (ranks - np.arange(len(ranks))).searchsorted(wanted, "right")]
+            own = ordered[ranks]
+            ratio = float(own[(len(own) - 1) // 2] / median)
+            if ratio > OUTLIER_RATIO and own[len(own) // 4] > upper:
                 found.append(NoisyGroup(f"{name} = {coder.levels[code]}", codes == code, ratio))
     return found
 

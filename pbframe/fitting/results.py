@@ -18,6 +18,7 @@ from pbframe.tasks import ordered_map, together
 
 LN2 = float(np.log(2))
 GENE_WEIGHT = " gene weight"  # a column for the adjustment across strata, which then drops it
+FEWEST_GENES_FOR_THREADS = 2_000
 CLEAR_STATISTIC = 2.0  # beyond this, an estimate over its test statistic is a stable measure of its error
 
 
@@ -57,7 +58,9 @@ def result_rows(
             numbers[name][row, columns] = values
 
     # A list of one is run without threads.
-    for _ in ordered_map(fill, list(statistics) if contrasts == 1 else statistics):
+    for _ in ordered_map(
+        fill, list(statistics) if contrasts == 1 else statistics, brief=len(tested) < FEWEST_GENES_FOR_THREADS
+    ):
         pass
     labels = pl.Series("contrast", list(row_of))
     return frame_of(

@@ -69,7 +69,9 @@ def write_stored(stored: Stored, path: Path) -> None:
     matrices = {_COUNTS: stored.counts, _GENE_OFFSETS: stored.gene_offsets, _DETECTED: stored.detected}
     frame = stored.samples.hstack([pl.Series(name, values) for name, values in matrices.items() if values is not None])
     with drafted(path) as draft:
-        frame.write_parquet(draft, compression_level=1, row_group_size=rows, metadata={_KEY: json.dumps(header)})
+        frame.write_parquet(
+            draft, compression_level=1, statistics=False, row_group_size=rows, metadata={_KEY: json.dumps(header)}
+        )
 
 
 def read_stored(path: Path) -> Stored:

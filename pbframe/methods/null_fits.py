@@ -17,6 +17,8 @@ from pbframe.numerics.nested import NestedDesigns
 from pbframe.progress import with_progress
 from pbframe.tasks import ordered_map
 
+FEWEST_COUNTS_FOR_THREADS = 30_000  # in the test of one contrast
+
 
 class NullFit(NamedTuple):
     """A block of genes under the null model."""
@@ -85,6 +87,7 @@ def run_null_tasks(by_contrast: Sequence[Sequence[NullTask]], executor: Executor
     One stream of blocks for all contrasts keeps the executor busy when each has only a block or two.
     """
     blocks = (block for tasks in by_contrast for task in tasks for block in task.split())
-    finished = ordered_map(methodcaller("run"), blocks, executor)
+    largest = max((len(tasks[0].nested.full.dense) * tasks[0].models.size for tasks in by_contrast if tasks), default=0)
+    finished = ordered_map(methodcaller("run"), blocks, executor, brief=largest < FEWEST_COUNTS_FOR_THREADS)
     for tasks in with_progress(by_contrast, "Testing contrasts", len(by_contrast)):
         yield {task.null_value: join_blocks(islice(finished, len(task.gene_blocks))) for task in tasks}

@@ -1,6 +1,6 @@
 """Add blocks of counts to sums by group code.
 
-Each kernel checks every index and every value that it adds, and returns the position of the first fault, or DONE.
+Each kernel checks every index and every value that it adds, and returns the position of a fault, or DONE.
 A slot is the row of the sums that a cell goes to, and a negative one skips the cell.
 
 Scattered adds wait on memory, so they go to 16-bit tallies, which fit the cache. What a tally cannot hold goes to the
@@ -35,12 +35,17 @@ def _is_count(value: float, fractional: bool) -> bool:
 
 
 @inlined
-def _tallied(tallies: np.ndarray, slot: Any, gene: Any, value: float) -> bool:
-    """Add the value, unless it is no small whole number or the tally would overflow."""
-    small = (value >= 0) & (value <= _LARGEST_TALLY)
-    whole = int(value) if small else -1
+def _for_tally(value: float) -> np.int32:
+    """The value if it is a small whole number, and otherwise one that no tally can take."""
+    whole = np.int32(np.float64(value) if (value >= 0) & (value <= _LARGEST_TALLY) else 0.0)
+    return whole if whole == value else np.int32(_LARGEST_TALLY + 1)
+
+
+@inlined
+def _tallied(tallies: np.ndarray, slot: Any, gene: Any, whole: np.int32) -> bool:
+    """Add the number, unless the tally would overflow."""
     tally = tallies[slot, gene]
-    if not (small & (whole == value) & ((tally & _LARGEST_TALLY) + whole <= _LARGEST_TALLY)):
+    if (tally & _LARGEST_TALLY) + whole > _LARGEST_TALLY:
         return False
     tallies[slot, gene] = tally + whole + (np.int64(whole > 0) << 16)  # a 16-bit tally drops the last term
     return True
@@ -55,30 +60,46 @@ def _spill(totals: Totals, slot: Any, gene: Any, value: float) -> None:
     totals.tallies[slot, gene], totals.sums_used[0] = 0, True
 
 
-@kernel
 def add_compressed(
     totals: Totals, slots: np.ndarray, ends: np.ndarray, genes: np.ndarray, values: np.ndarray, fractional: bool
 ) -> int:
     """Cell i has the stored values from `ends[i]` to `ends[i + 1]`."""
-    tallies, sums = totals.tallies, totals.sums
-    if len(ends) != len(slots) + 1 or len(genes) != len(values):
+    lengths = np.diff(ends, prepend=0, append=len(values))
+    if len(ends) != len(slots) + 1 or len(genes) != len(values) or lengths.min() < 0:
         return OUT_OF_RANGE
-    width = np.uint64(sums.shape[1])
-    for cell in range(len(slots)):
-        start, stop = ends[cell], ends[cell + 1]
-        if slots[cell] >= len(sums) or not 0 <= start <= stop <= len(values):
+    order = np.argsort(slots, kind="stable")  # so that a row of tallies is fetched once for all of its cells
+    return _add_cells(totals, slots, ends, genes, values, fractional, order, np.empty(lengths.max(), np.int32))
+
+
+@kernel
+def _add_cells(
+    totals: Totals,
+    slots: np.ndarray,
+    ends: np.ndarray,
+    genes: np.ndarray,
+    values: np.ndarray,
+    fractional: bool,
+    order: np.ndarray,
+    wholes: np.ndarray,
+) -> int:
+    """`wholes` is a buffer for one cell."""
+    tallies, width = totals.tallies, np.uint64(totals.sums.shape[1])
+    for cell in order:
+        if slots[cell] >= len(tallies):
             return OUT_OF_RANGE
         if slots[cell] < 0:
             continue
-        slot = np.uint64(slots[cell])
-        for entry in range(np.uint64(start), np.uint64(stop)):
-            gene, value = np.uint64(np.uint32(genes[entry])), values[entry]
+        slot, start, stop = np.uint64(slots[cell]), np.uint64(ends[cell]), np.uint64(ends[cell + 1])
+        for entry in range(start, stop):  # apart from the adding, so that it vectorises
+            wholes[np.uint64(entry - start)] = _for_tally(values[entry])
+        for entry in range(start, stop):
+            gene = np.uint64(np.uint32(genes[entry]))
             if gene >= width:
                 return OUT_OF_RANGE
-            if not _tallied(tallies, slot, gene, value):
-                if not _is_count(value, fractional):
+            if not _tallied(tallies, slot, gene, wholes[np.uint64(entry - start)]):
+                if not _is_count(values[entry], fractional):
                     return np.int64(entry)  # type: ignore[return-value]
-                _spill(totals, slot, gene, value)
+                _spill(totals, slot, gene, values[entry])
     return DONE
 
 
@@ -98,7 +119,7 @@ def add_entries(
         if slots[cell] < 0:
             continue
         slot = np.uint64(slots[cell])
-        if not _tallied(tallies, slot, gene, value):
+        if not _tallied(tallies, slot, gene, _for_tally(value)):
             if not _is_count(value, fractional):
                 return entry
             _spill(totals, slot, gene, value)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pbframe.numerics.arrays import Floats
-from pbframe.numerics.jit import inlined, kernel
+from pbframe.numerics.jit import inlined
 
 DIGAMMA_SHIFT = 1.5
 _LN2_HIGH, _LN2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
@@ -69,11 +68,3 @@ def polygamma_parts(z: float) -> tuple[float, float]:
     a, b, v = over_all * (z + 1.0) * (z + DIGAMMA_SHIFT), over_all * z * (z + DIGAMMA_SHIFT), over_all * z * (z + 1.0)
     s = v * v
     return s * (1 / 24 - s * (7 / 960)) - a - b, a * a + b * b + v * (1.0 - s * (1 / 12 - s * (7 / 240)))
-
-
-@kernel
-def exponentiate(values: Floats) -> None:
-    """A matrix, in place. Several times as fast as numpy, on processors where that does not vectorise."""
-    for i in range(len(values)):
-        for g in range(values.shape[1]):
-            values[i, g] = exp(values[i, g])

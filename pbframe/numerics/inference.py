@@ -13,7 +13,21 @@ _LOG_CRITICAL = np.log(stdtrit(1 / np.maximum(_RECIPROCAL_DF, 1e-12), (1 + CONFI
 
 
 def upper_tail(statistic: Floats, df: Floats) -> Floats:
-    return ndtr(-statistic) if np.isinf(df).all() else stdtr(df, -statistic)
+    if np.isinf(df).all():
+        return ndtr(-statistic)
+    # Most genes lie where the expansion is right to eight digits, and it takes a fifth of the time.
+    central = (df >= 10) & (df < 1e9) & (np.square(statistic) < df / 2)
+    tail = ndtr(-_normal_score(np.where(central, statistic, 0), np.where(central, df, 10)))
+    others = np.flatnonzero(~central)
+    tail.flat[others] = stdtr(np.broadcast_to(df, tail.shape).flat[others], -statistic.flat[others])
+    return tail
+
+
+def _normal_score(t: Floats, df: Floats) -> Floats:
+    """The z with the same tail as t, by the expansion of Hill (1970)."""
+    y, b = (df - 0.5) * np.log1p(t * t / df), 48 * np.square(df - 0.5)
+    correction = (((-0.4 * y - 3.3) * y - 24) * y - 85.5) / (0.8 * y * y + 100 + b)
+    return np.copysign((1 + (correction + y + 3) / b) * np.sqrt(y), t)
 
 
 def joint_p_value(statistic: Floats, df_num: int, df: Floats) -> Floats:

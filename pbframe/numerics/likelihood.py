@@ -65,6 +65,22 @@ def _fill_deviances(counts: Floats, log_mean: Floats, dispersion: Dispersion, ou
             out[i, g] = unit_deviance(counts[i, g], exp(log_mean[i, g]), by_gene[g] * factor)
 
 
+def chances_of_zero(means: Floats, dispersion: Dispersion) -> Floats:
+    out = block_buffer(means.shape)
+    _fill_chances_of_zero(means, dispersion, out)
+    return out
+
+
+@kernel
+def _fill_chances_of_zero(means: Floats, dispersion: Dispersion, out: Floats) -> None:
+    by_gene, by_sample = dispersion
+    for i in range(len(means)):
+        factor = by_sample[i]
+        for g in range(len(by_gene)):
+            alpha = by_gene[g] * factor + POISSON_DISPERSION
+            out[i, g] = exp(-log_near_one(1.0 + alpha * means[i, g], alpha * means[i, g]) / alpha)
+
+
 def saturated_log_likelihood(counts: Floats, dispersion: Dispersion) -> Floats:
     """Each gene's log-likelihood at mean = count, less the part that does not depend on α."""
     out, size, at_size = np.zeros((3, counts.shape[1]))

@@ -6,10 +6,9 @@ import numpy as np
 from scipy.special import betainc, betaln, chdtrc, ndtri
 
 from pbframe.numerics.arrays import Floats, dense_floats, dot
-from pbframe.numerics.elementary import exponentiate
 from pbframe.numerics.gene_models import GeneModels
 from pbframe.numerics.least_squares import Projector
-from pbframe.numerics.likelihood import count_constant, saturated_log_likelihood, unit_deviances
+from pbframe.numerics.likelihood import chances_of_zero, count_constant, saturated_log_likelihood, unit_deviances
 from pbframe.threads import concurrent_property
 
 EXACT_FIT = 1e-6  # a sample whose leverage is this close to one has no residual
@@ -53,10 +52,7 @@ class Residuals:
 
     @property
     def chance_of_zero(self) -> Floats:
-        chance = unit_deviances(np.zeros_like(self.observed), self._log_mean, self.models.count_dispersion)
-        chance *= -0.5  # a zero's deviance is minus twice its log-likelihood
-        exponentiate(chance)
-        return chance
+        return chances_of_zero(self.fitted, self.models.count_dispersion)
 
     def quantile(self, uniform: Floats) -> Floats:
         """Dunn and Smyth (1996), taken from the nearer tail so that it stays finite."""

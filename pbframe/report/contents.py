@@ -27,6 +27,7 @@ from pbframe.report.page import Drawings, ReportTable, render
 from pbframe.report.public_tables import FitTables
 from pbframe.report.vega import vega_script
 from pbframe.report.views import ContrastView, FitView, StratumView, named_summary
+from pbframe.tasks import ordered_map
 
 MOST_BYTES, BYTES_OF_PROSE = 14_500_000, 100_000
 MOST_STRATA, MOST_COMPARISONS = 40, 120  # with plots by sample and diagnostics
@@ -62,7 +63,7 @@ def report_text(fit: FitTables) -> str:
     results = dict(zip(ranked, map(set_aside, result_blocks(ranked, MOST_COMPARISONS)), strict=True))
     notices, answers = notice_groups(whole), list(answer_sections(whole, in_full))
     budget, colour = Budget(min(DISPERSIONS_IN_A_CHART, DISPERSIONS_IN_ALL // len(strata))), whole.sample_colour()
-    figures = [[one.pca(colour), *_model_figures(one, budget)] for one in strata]
+    figures = ordered_map(lambda one: [one.pca(colour), *_model_figures(one, budget)], strata)
     diagnostics = {one.name: drawings.figures(own) for one, own in zip(strata, figures, strict=True)}
     content = {
         **_vocabulary(whole),

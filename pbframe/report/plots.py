@@ -20,14 +20,19 @@ from pbframe.report.views import LABELS, ContrastView, FitView, StratumView, nam
 
 
 class Plots:
-    """Each method returns an Altair chart. `stratum` and `contrast` take one name or a list."""
+    """The charts of `fit.plot`. Each is an Altair chart, whose `save` writes PNG, SVG or PDF.
+
+    `stratum` is a value of the stratum's column, or for several columns a tuple or a dict. `contrast` is a label of
+    `fit.summary`. Both take a list. Left out, they give a panel each, up to the twelve with the most discoveries.
+    `label` is how many top discoveries to name, or a list of genes. `shrunk` draws `log2_fc_shrunk`.
+    """
 
     def __init__(self, fit: FitTables) -> None:
         self._fit, self._whole = fit, FitView(fit)
         self._views = self._whole.strata
 
     def volcano(self, stratum: Any = None, contrast: Any = None, *, label: Labels = LABELS, fdr: float = FDR) -> Chart:
-        """Evidence against fold change. `label` is how many top discoveries to name, or a list of genes."""
+        """Each gene's −log10 p-value against its log2 fold change. Discoveries at the rate `fdr` are coloured."""
         labels, fdr = self._labels(label), rate(fdr)
         return self._by_contrast(
             stratum, contrast, lambda view, budget: [gene_charts.volcano(view.results, fdr, labels, budget)]
@@ -42,14 +47,14 @@ class Plots:
         fdr: float = FDR,
         shrunk: bool = False,
     ) -> Chart:
-        """Fold change against abundance."""
+        """Each gene's log2 fold change against its abundance."""
         labels, fdr = self._labels(label), rate(fdr)
         return self._by_contrast(
             stratum, contrast, lambda view, budget: [gene_charts.ma(view.results, fdr, labels, budget, shrunk)]
         )
 
     def p_values(self, stratum: Any = None, contrast: Any = None) -> Chart:
-        """The histogram of p-values."""
+        """The histogram of p-values, which is flat where nothing changes."""
         return self._by_contrast(stratum, contrast, lambda view, _: [view.p_values()])
 
     def dispersion(self, stratum: Any = None) -> Chart:
@@ -114,7 +119,7 @@ class Plots:
     def fold_changes(
         self, genes: Any = None, stratum: Any = None, contrast: Any = None, *, shrunk: bool = False
     ) -> Chart:
-        """Genes, by default the strongest, across strata and contrasts."""
+        """A heat map of the fold changes of genes, by default the strongest, across strata and contrasts."""
         places = None if genes is None else self._whole.places(genes)
         figure = gene_figures.fold_changes(self._contrasts(stratum, contrast), places, shrunk)
         if figure is None:
@@ -149,7 +154,7 @@ class Plots:
         return side_by_side(figures)
 
     def heatmap(self, genes: Any = None, stratum: Any = None, contrast: Any = None, *, adjust: Any = False) -> Chart:
-        """Genes, by default the strongest, by sample. `adjust` removes terms as in `fit.expression`."""
+        """A heat map of genes by sample, each scaled to its own mean. `adjust` removes terms as in `Fit.expression`."""
         places = None if genes is None else self._whole.places(genes)
         return self._by_contrast(
             stratum, contrast, lambda view, _: [gene_figures.heatmap(view, places, adjust)], tested=places is None

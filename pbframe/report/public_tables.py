@@ -93,4 +93,6 @@ class KeyedRows:
             self._rows = dict(zip(found.drop(number).iter_rows(), found[number], strict=True))
 
     def __getitem__(self, key: Key) -> pl.DataFrame:
-        return self._table[self._rows[key]] if key in self._rows else self._table.clear()
+        if key not in self._rows or not len(rows := self._rows[key]):
+            return self._table.clear()
+        return self._table.slice(rows[0], len(rows)) if rows[-1] - rows[0] < len(rows) else self._table[rows]

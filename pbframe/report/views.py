@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,9 +16,10 @@ from pbframe.report.charts.figure import Figure, joined
 from pbframe.report.charts.thinning import Budget
 from pbframe.report.headings import noun
 from pbframe.report.public_tables import FitTables, Key, KeyedRows
+from pbframe.threads import Threads, concurrent_property, using
 
 LABELS = 20
-RESIDUALS_IN_A_STRATUM, RESIDUALS_IN_ALL, FEWEST_RESIDUAL_GENES = 12_000, 100_000, 100
+RESIDUALS_IN_A_STRATUM, RESIDUALS_IN_ALL, FEWEST_RESIDUAL_GENES = 12_000, 100_000, 50
 # Of one minus the leverage. With less than the first, a sample has no residual; scaling by less than the second would
 # magnify a quantile residual's random part.
 NO_RESIDUAL, LEAST_SCALED = 1e-6, 0.2
@@ -40,13 +40,14 @@ class FitView:
             self._indexed[table, len(key)] = KeyedRows(attrgetter(table)(self.fit), keys)
         return self._indexed[table, len(key)][key]
 
-    @cached_property
+    @concurrent_property
     def contrasts(self) -> list["ContrastView"]:
         return [contrast for stratum in self.strata for contrast in stratum.contrasts]
 
-    @cached_property
+    @concurrent_property
     def residuals(self) -> pl.LazyFrame:
-        return self.fit.residuals
+        with using(Threads(1)):  # strata are drawn on the pool's threads, which must not wait for each other
+            return self.fit.residuals
 
     @property
     def stratum_noun(self) -> str:
@@ -57,12 +58,12 @@ class FitView:
     def unit_noun(self) -> str:
         return noun(self.fit.check.unit)
 
-    @cached_property
+    @concurrent_property
     def genes(self) -> pl.DataFrame:
         """`gene`, and any symbol."""
         return gene_labels(self.fit.pseudobulk.genes)
 
-    @cached_property
+    @concurrent_property
     def gene_names(self) -> pl.Series:
         """What each gene is called on a plot: its symbol, with its id where another gene has that symbol."""
         gene, symbol = pl.col("gene"), pl.nth(-1)
@@ -70,7 +71,7 @@ class FitView:
         name = pl.when(symbol.fill_null("") == "").then(gene).when(shared).then(pl.format("{} ({})", symbol, gene))
         return self.genes.select(name.otherwise(symbol).alias("gene")).to_series()
 
-    @cached_property
+    @concurrent_property
     def numeric_variables(self) -> set[str]:
         """Those that the formula takes as numbers."""
         model, table = self.fit.spec.model, self.fit.check.samples
@@ -115,11 +116,11 @@ class StratumView:
     whole: FitView
     key: Key
 
-    @cached_property
+    @concurrent_property
     def name(self) -> str:
         return stratum_name(self.key)
 
-    @cached_property
+    @concurrent_property
     def contrasts(self) -> list["ContrastView"]:
         return [ContrastView(self, summary) for summary in self.whole.rows("summary", self.key).iter_rows(named=True)]
 
@@ -132,7 +133,7 @@ class StratumView:
         """Why no contrast has a result, if none has."""
         return "" if any(contrast.tested for contrast in self.contrasts) else self.contrasts[0].untested
 
-    @cached_property
+    @concurrent_property
     def samples(self) -> pl.DataFrame:
         """Its profiles, each with its `row` in `fit.samples`."""
         units = self.whole.rows("check.units", self.key)
@@ -157,14 +158,14 @@ class StratumView:
         )
         return sample_charts.pca(scores, colour.gather(rows), components, [shares[x], shares[y]])
 
-    @cached_property
+    @concurrent_property
     def tested_genes(self) -> pl.DataFrame:
         return self.whole.rows("genes", self.key).drop_nulls("dispersion")
 
     def dispersion(self, budget: Budget) -> Figure:
         return gene_charts.dispersion(self.whole.named(self.tested_genes), budget)
 
-    @cached_property
+    @concurrent_property
     def residuals(self) -> pl.DataFrame:
         """Of genes at even steps of abundance, scaled for the variance that fitting takes from them."""
         by_abundance = self.tested_genes.sort("mean_log2_cpm", maintain_order=True)["gene"]
@@ -216,7 +217,7 @@ class ContrastView:
     def _rows_of(self, table: str) -> pl.DataFrame:
         return self.stratum.whole.rows(table, (*self.stratum.key, self.label))
 
-    @cached_property
+    @concurrent_property
     def joint(self) -> bool:
         return self._rows_of("check.contrasts")["joint"].item()
 
@@ -247,7 +248,7 @@ class ContrastView:
     def is_within_units(self) -> bool:
         return (self._rows_of("check.contrasts")["compares"].item() or "").startswith("within")
 
-    @cached_property
+    @concurrent_property
     def results(self) -> pl.DataFrame:
         """The tested genes, strongest first."""
         return self.rows[[*gene_charts.COLUMNS, "place"]].drop_nulls("p_value").sort("p_value", maintain_order=True)
@@ -255,7 +256,7 @@ class ContrastView:
     def variables(self, role: str) -> list[str]:
         return self._rows_of("check.variables").filter(role=role)["variable"].to_list()
 
-    @cached_property
+    @concurrent_property
     def members(self) -> Members:
         """The reference group comes first."""
         groups, compared = self.groups, self.variables("compared")

@@ -11,6 +11,7 @@ from design.helpers import bulk_of, check, crossed_table, estimates, fixed_fit, 
 from simulate import TREATED, simulated_bulk
 
 import pbframe as pb
+from pbframe.design.language.formulaic_bridge import expand_terms
 
 TABLE = crossed_table()
 BULK = simulated_bulk(TABLE, genes=6)
@@ -152,3 +153,9 @@ def test_transforms_are_learnt_from_all_strata():
     expected = formulaic.model_matrix("bs(age, df=5)", pd.DataFrame({"age": bulk.samples["age"].to_numpy()}))
     matrix = check("~ condition + bs(age, df=5)", bulk, TREATED).matrix
     np.testing.assert_allclose(matrix.to_numpy()[:, 2:], expected.to_numpy()[:, 1:], atol=1e-12)
+
+
+@pytest.mark.parametrize("text", ["a", "a + b + c", "b + a + b", "x10 + x2", "a + 1", "0 + a", "a + 0", "a:b + a"])
+def test_a_sum_of_names_has_formulaics_terms(text):
+    theirs = [tuple(one.expr for one in term.factors if one.expr != "1") for term in formulaic.Formula(text)]
+    assert expand_terms(text) == theirs

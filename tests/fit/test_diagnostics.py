@@ -197,3 +197,30 @@ def test_the_bad_yeast_replicates_rank_at_the_top(shared):
     spec = pb.DesignSpec("~ condition", contrast=pb.versus("condition", "Snf2", "WT"))
     samples = spec.fit(folder / "counts.tsv.gz", folder / "samples.tsv").samples.sort("outlier_score", descending=True)
     assert samples["bad_replicate"][:10].sum() >= 8
+
+
+def test_dispersions_at_the_fitted_means_are_nearly_those_of_a_refit():
+    bulk = as_bulk(*cohort(24))
+    held, refitted = (
+        replace(SPEC, test=test, normalize="tmm").fit(bulk).genes["dispersion_raw"].to_numpy() for test in ("ql", "lrt")
+    )
+    assert np.quantile(np.abs(np.log((held + 0.01) / (refitted + 0.01))), 0.99) < 0.03
+
+
+def test_a_noisy_level_among_many_is_named():
+    target = np.array([f"t{number // 4:02}" for number in range(160)])
+    noise = np.random.default_rng(0).normal(0, 0.8, (160, 600)) * (target == "t07")[:, None]
+    bulk = simulated_bulk(sample_table(160, target=target), 600, log_effects=noise)
+    fit = pb.DesignSpec("~ target", contrast=pb.versus("target", reference="t00")).fit(bulk)
+    scale, message = fit.samples["residual_scale"], fit.notices.filter(kind="noisy_group")["message"].item()
+    ratio = scale.filter(target == "t07").sort()[1] / scale.filter(target != "t07").sort()[78]
+    assert f"throughout target = t07 ({ratio:.1f} times). " in message
+
+
+def test_a_screens_offsets_ignore_a_target_that_raises_many_genes():
+    """Beyond 200 levels, the targets' effects are not written out as columns."""
+    target = np.array([f"t{number // 3:03}" for number in range(750)])
+    effects = np.outer(target == "t007", np.arange(400) < 120) * 1.5
+    bulk = simulated_bulk(sample_table(750, target=target), 400, log_effects=effects)
+    results = pb.DesignSpec("~ target", contrast=pb.versus("target", "t007", "t000")).fit(bulk).results
+    assert abs(results["log2_fc"][120:].median()) < 0.1 < 2 < results["log2_fc"][:120].median()

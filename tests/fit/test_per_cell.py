@@ -173,3 +173,11 @@ def test_bins_keep_the_cells_depths_and_design(cells, tmp_path):
     loaded = pb.load(fit.write(tmp_path / "out"))
     assert_frame_equal(loaded.check.strata, fit.check.strata)
     assert loaded.report(tmp_path / "report.html").is_file() and "cell-level" in repr(loaded)
+
+
+def test_a_stratum_answers_a_later_contrast_though_not_the_first(cells):
+    data = pb.scan_cells(cells).filter((pl.col("kind") == "x") | (pl.col("group") == "a")).per_cell("donor", "kind")
+    formula, slope = "~ group + state + (1 | donor)", pb.coef("state")
+    first = pb.DesignSpec(formula, contrast=pb.versus("group", "b", "a")).fit(data)
+    assert first.summary["status"].to_list() == ["ok", "not_estimable"]
+    assert_frame_equal(first.retest(slope).results, pb.DesignSpec(formula, contrast=slope).fit(data).results)

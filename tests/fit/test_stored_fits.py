@@ -13,6 +13,7 @@ from typed_study import SPEC, planted, typed_bulk
 
 import pbframe as pb
 from pbframe.cli import main
+from pbframe.questions import coefficient_tables
 
 STORED, ROOT = Path(__file__).parents[1] / "stored", Path(__file__).parents[2]
 
@@ -117,3 +118,21 @@ def test_check_refuses_a_faulty_question(tmp_path, capsys, table, message):
     (tmp_path / "spec.toml").write_text(f"{text}\n{table}")
     assert main(["check", str(tmp_path / "spec.toml")]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_cell_level_folder_of_version_2_opens_whole(tmp_path):
+    fit = pb.load(STORED / "run_v2_per_cell")
+    assert fit.is_per_cell and fit.results.equals(pl.read_parquet(STORED / "run_v2_per_cell/results.parquet"))
+    assert fit.genes["unit_variance"].count() and fit.check.unit == "donor" and fit.report(tmp_path / "report.html")
+
+
+def test_a_folder_leaves_out_many_coefficients_that_nobody_asked_for(tmp_path, monkeypatch):
+    spec = ROOT / "specs/stratified.toml"
+    fit = pb.run(spec)
+    assert pl.read_parquet(fit.write(tmp_path / "few") / "coefficients.parquet").equals(fit.coefficients)
+    monkeypatch.setattr(coefficient_tables, "MOST_UNASKED_ROWS", 100)
+    large = pb.run(spec)
+    written = pl.read_parquet(large.write(tmp_path / "many") / "coefficients.parquet")
+    assert_frame_equal(written, fit.coefficients.filter(~pl.col("coefficient").str.starts_with("donor")))
+    assert written.height < fit.coefficients.height and large.notices["message"].str.contains("leaves out donor").any()
+    assert_frame_equal(pb.load(tmp_path / "many").coefficients, fit.coefficients)

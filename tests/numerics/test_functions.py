@@ -62,3 +62,16 @@ def test_moderation_recovers_its_prior_and_spares_an_outlier():
 def test_critical_values_equal_scipy():
     df = np.array([0.3, 1, 1.7, 4, 33.3, 1e4, np.inf])
     assert_allclose(inference.critical_value(df), stats.t.ppf(0.975, df), rtol=1e-6)
+
+
+def test_t_tails_equal_scipy():
+    t, df = (grid.ravel() for grid in np.meshgrid(np.linspace(-30, 30, 601), [0.5, 3, 9.9, 10, 17, 80, 2e3, np.inf]))
+    assert_allclose(inference.upper_tail(t, df), stats.t.sf(t, df), rtol=1e-8)
+    assert np.isnan(inference.upper_tail(np.array([np.nan, 1]), np.array([20, np.nan]))).all()
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-4, 0.3, 100])
+def test_the_chance_of_a_zero_equals_scipy(alpha):
+    means = np.geomspace(1e-6, 100, 50)[None]
+    law = stats.nbinom(1 / alpha, 1 / (1 + alpha * means)) if alpha else stats.poisson(means)
+    assert_allclose(likelihood.chances_of_zero(means, everywhere(alpha, 50)), law.pmf(0), rtol=1e-9)

@@ -170,7 +170,14 @@ class AnyOf(JointTest):
 
 
 def versus(variable: str, level: Any = None, /, reference: Any = None, **fixed: Any) -> Contrast:
-    """`level` over `reference`, or without a level, each other level over it. Keywords fix other variables."""
+    """Compare two levels of a column: `versus("condition", "stim", "ctrl")` is stim over ctrl.
+
+    Args:
+        variable: A column of the formula.
+        level: The level on top of the ratio. Without it, each other level is compared with `reference`.
+        reference: The level that it is compared with.
+        fixed: Values of other variables, where an interaction makes them matter: `sex="F"`. A list is averaged.
+    """
     if not isinstance(variable, str) or reference is None or variable in fixed:
         raise PbframeError(
             'versus takes a column, a level and a reference level, as in versus("condition", "stim", "ctrl") '
@@ -187,14 +194,19 @@ def markers(variable: str, /, **fixed: Any) -> Contrast:
 
 
 def cond(settings: Mapping[str, Any] | None = None, /, **more: Any) -> Contrast:
-    """The fitted log mean where the variables have these values. A list averages its levels with equal weights."""
+    """The fitted log mean at some values of the variables. Subtract two for a contrast: `cond(age=60) - cond(age=40)`.
+
+    Args:
+        settings: A dict of values, for columns whose names are no Python names.
+        more: A value for each variable that does not cancel. A list of levels is averaged with equal weights.
+    """
     if not isinstance(settings, Mapping | None):
         raise PbframeError('cond takes keywords or a dict, as in cond(condition="stim") or cond({"cell type": "B"}).')
     return Cond(_settings({**(settings or {}), **more}))
 
 
 def coef(column: str | Sequence[float]) -> Contrast:
-    """A column of the model matrix by name, or a weight for each column."""
+    """A coefficient by its name in `Check.matrix`, as in `coef("age")`; or a list with a weight for each."""
     if isinstance(column, str):
         return Coef(column)
     weights = _choice(column)
@@ -204,7 +216,7 @@ def coef(column: str | Sequence[float]) -> Contrast:
 
 
 def term(name: str) -> Contrast:
-    """A joint test of all the columns of one term of the formula."""
+    """Test all the coefficients of one term together: `term("dose")` asks whether any two doses differ."""
     if not isinstance(name, str):
         raise PbframeError('term takes a term of the formula as text, as in term("strain:minute").')
     return WholeTerm(name)

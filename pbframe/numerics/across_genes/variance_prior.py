@@ -11,7 +11,7 @@ from pbframe.numerics.across_genes.mixture import mixture_shares
 from pbframe.numerics.across_genes.moderation import LEAST_DF, Moderated, moderate
 from pbframe.numerics.across_genes.trend import GENES_FOR_A_TREND, Smoother
 from pbframe.numerics.arrays import Floats, dot
-from pbframe.numerics.elementary import exponentiate, log
+from pbframe.numerics.elementary import exp, log
 from pbframe.numerics.jit import kernel
 
 FACTORS: Floats = np.geomspace(1 / 8, 64, 10)  # of the mixture's components
@@ -59,9 +59,8 @@ def _trend(variance: Floats, df: Floats, counting_noise: Floats, smooth: Smoothe
 def _posterior(ratio: Floats, df: Floats, biological: Floats, component_df: Floats) -> tuple[Floats, Floats]:
     """For one tier's genes, from each one's `ratio` to the trend: its posterior mean log, and its log mean."""
     likelihoods, posteriors, log_posteriors = np.empty((3, len(FACTORS), len(ratio)))
-    _fill_components(ratio, df, biological, component_df, FACTORS, likelihoods, posteriors, log_posteriors)
-    likelihoods -= likelihoods.max(axis=0)
-    exponentiate(likelihoods)
+    largest = np.full(len(ratio), -np.inf)
+    _fill_components(ratio, df, biological, component_df, FACTORS, likelihoods, posteriors, log_posteriors, largest)
     start = np.exp(-0.5 * np.square(np.log(FACTORS) + 0.3))
     likelihoods *= mixture_shares(likelihoods, start / start.sum(), PRIOR_GENES, ROUNDS)[:, None]
     total = likelihoods.sum(axis=0)
@@ -75,15 +74,21 @@ def _fill_components(
     biological: Floats,
     component_df: Floats,
     factors: Floats,
-    log_likelihoods: Floats,
+    likelihoods: Floats,
     posteriors: Floats,
     log_posteriors: Floats,
+    largest: Floats,
 ) -> None:
-    """The last three are components x genes."""
+    """Fills three arrays of components x genes. A gene's likelihoods are relative to its `largest`, kept as a log."""
     for k in range(len(factors)):
         factor = factors[k]
         for g in range(len(ratio)):
             prior, total_df = 1 - biological[g] + biological[g] * factor, component_df[g] + df[g]
             posteriors[k, g] = (component_df[g] * prior + df[g] * ratio[g]) / total_df
             log_posteriors[k, g] = log(posteriors[k, g])
-            log_likelihoods[k, g] = (component_df[g] * log(prior) - total_df * log_posteriors[k, g]) / 2
+            likelihoods[k, g] = (component_df[g] * log(prior) - total_df * log_posteriors[k, g]) / 2
+        for g in range(len(ratio)):
+            largest[g] = likelihoods[k, g] if likelihoods[k, g] > largest[g] else largest[g]
+    for k in range(len(factors)):
+        for g in range(len(ratio)):
+            likelihoods[k, g] = exp(likelihoods[k, g] - largest[g])

@@ -52,7 +52,7 @@ def _sparsest(points: pl.DataFrame, among: np.ndarray, most: int) -> np.ndarray:
     side = max(int(most**0.5), 1)
     across, up = (np.minimum(unit_range(points[axis])[rows] * side, side - 1).astype(int) for axis in "xy")
     squares = across * side + up
-    order = np.argsort(squares, kind="stable")
+    order = np.argsort(squares.astype(np.min_scalar_type(side * side)), kind="stable")  # a narrow type sorts faster
     turn = np.empty(len(rows), dtype=int)
     turn[order] = np.arange(len(rows)) - np.searchsorted(squares[order], squares[order])
     kept = np.zeros(points.height, dtype=bool)
