@@ -1,53 +1,28 @@
-"""Agreement with edgePython and with published tables: `python benchmarks/agreement.py PEER_PYTHON`."""
-
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+"""Agreement with edgePython, with published tables, and of a screen's shortcut with a whole refit."""
 
 import numpy as np
 import polars as pl
-from inputs import SHARED, kang_sums, show
+from public_data import data, kang_sums, samples
+from running import main, peer, show
 from scipy.stats import false_discovery_control
 
 import pbframe as pb
 from pbframe.numerics import nested
 
-# Runs in the peers' environment. The library sizes are those of all genes, as in pbframe.
-EDGEPYTHON = """
-import sys, numpy as np, edgepython as ep
-given = np.load(sys.argv[1])
-y = ep.calc_norm_factors(ep.make_dgelist(counts=given["counts"], lib_size=given["sizes"]))
-test = ep.glm_ql_ftest(ep.glm_ql_fit(y, given["design"], robust=True), coef=given["tested"].tolist())
-np.savez(sys.argv[1], p=test["table"]["PValue"].to_numpy(), factors=np.asarray(y["samples"]["norm.factors"]))
-"""
 
-
-def samples(name: str) -> pb.Pseudobulk:
-    folder = SHARED / "data" / "samples" / name
-    return pb.read_pseudobulk(folder / "counts.tsv.gz", folder / "samples.tsv")
-
-
-def beside_edgepython(python: str, name: str, bulk: pb.Pseudobulk, formula: str, term: str) -> dict[str, object]:
+def beside_edgepython(name: str, bulk: pb.Pseudobulk, formula: str, term: str) -> dict[str, object]:
     fit = pb.DesignSpec(formula, contrast=pb.term(term), test="ql", normalize="tmm", min_count=10).fit(bulk)
     results, design = fit.results, fit.check.matrix
     tested = results["p_value"].is_not_null().to_numpy()
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(
-            path := Path(folder, "exchange.npz"),
-            counts=bulk.sums().counts[:, tested].T.astype(float),
-            sizes=fit.samples["library_size"].to_numpy().astype(float),
-            design=design.to_numpy(),
-            tested=np.arange(design.width - int(results["df_num"].max()), design.width),
-        )
-        subprocess.run([python, "-W", "ignore", "-c", EDGEPYTHON, path], check=True)
-        theirs = dict(np.load(path))
+    columns = list(range(design.width - int(results["df_num"].max()), design.width))
+    sizes = fit.samples["library_size"].to_numpy().astype(float)  # of all genes
+    theirs, factors = peer("p_values_and_factors", bulk.sums().counts[:, tested], design.to_numpy(), columns, sizes)
     ours = results["p_value"].drop_nulls().to_numpy()
-    one, other = (false_discovery_control(p) < 0.05 for p in (ours, theirs["p"]))
+    one, other = (false_discovery_control(p) < 0.05 for p in (ours, theirs))
     return {
         "data": f"{name}, `{formula}`",
-        "largest TMM difference": np.abs(fit.samples["norm_factor"].to_numpy() - theirs["factors"]).max(),
-        "log p correlation": f"{np.corrcoef(np.log(ours), np.log(theirs['p']))[0, 1]:.4f}",
+        "largest TMM difference": np.abs(fit.samples["norm_factor"].to_numpy() - factors).max(),
+        "log p correlation": f"{np.corrcoef(np.log(ours), np.log(theirs))[0, 1]:.4f}",
         "discoveries": f"{one.sum()} and {other.sum()}",
         "Jaccard": (one & other).sum() / max((one | other).sum(), 1),
     }
@@ -65,9 +40,9 @@ def correlations(name: str, both: pl.DataFrame, effect: str, p_value: str) -> di
     }
 
 
-def published() -> list[dict[str, object]]:
-    folder = SHARED / "data" / "published"
-    cells = pb.scan_cells(SHARED / "data/cells/velmeshev_asd.h5ad").filter(pl.col("cell_type") == "AST-FB")
+def published() -> None:
+    folder = data("published")
+    cells = pb.scan_cells(data("cells/velmeshev_asd.h5ad")).filter(pl.col("cell_type") == "AST-FB")
     spec = pb.DesignSpec(
         "~ condition",
         contrast=pb.versus("condition", "ASD", "Control"),
@@ -97,7 +72,7 @@ def published() -> list[dict[str, object]]:
         pb.DesignSpec(formula, contrast=pb.versus("condition", "stim", "ctrl")).fit(kang_sums())
         for formula in ("~ donor + condition", "~ condition + (1 | donor)")
     )
-    return [
+    rows = [
         correlations("Velmeshev: `wald` and DESeq2's table", autism, "log2FoldChange", "pvalue"),
         correlations("The same, where DESeq2 replaced no count", untouched, "log2FoldChange", "pvalue"),
         correlations(
@@ -108,9 +83,10 @@ def published() -> list[dict[str, object]]:
         ),
         correlations("Kang: paired and random intercept", paired.compare(mixed), "log2_fc_other", "p_value_other"),
     ]
+    show(rows)
 
 
-def local_tests() -> list[dict[str, object]]:
+def local_tests() -> None:
     """A screen's shortcut beside a refit of all samples, on real tumours put into unbalanced batches."""
     rng, bulk = np.random.default_rng(0), samples("zhang_neuroblastoma")
     targets = ["control"] * 28 + [f"t{i // 4}" for i in range(144)]
@@ -130,10 +106,10 @@ def local_tests() -> list[dict[str, object]]:
                 "largest": gap.max(),
             }
         )
-    return rows
+    show(rows)
 
 
-if __name__ == "__main__":
+def edgepython() -> None:
     cases = [
         ("pasilla", samples("pasilla"), "~ type + condition", "condition"),
         ("fission", samples("fission"), "~ strain * C(minute)", "strain:minute"),
@@ -141,6 +117,8 @@ if __name__ == "__main__":
         ("pickrell", samples("pickrell"), "~ gender", "gender"),
         ("Kang", kang_sums(), "~ donor + condition", "condition"),
     ]
-    show([beside_edgepython(sys.argv[1], *case) for case in cases])
-    show(published())
-    show(local_tests())
+    show([beside_edgepython(*case) for case in cases])
+
+
+if __name__ == "__main__":
+    main(edgepython, published, local_tests)

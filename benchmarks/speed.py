@@ -1,124 +1,116 @@
-"""Time pbframe beside its peers in one run: `python benchmarks/speed.py PEER_PYTHON [PART ...]`.
-
-PEER_PYTHON is the interpreter of a venv with edgepython, crest-sc, scanpy, brisc, formulaic, polars and pyarrow.
-The parts are fits, sums, formats, mixed, scaling, features and start. Each measurement has a process of its own.
-"""
+"""Time pbframe's fits and readers beside its peers, in one run."""
 
 import json
-import re
-import subprocess
 import sys
-import time
-from functools import cache
 from pathlib import Path
 
-from inputs import SHARED, show, tables, workload
+import h5py
+import numpy as np
+from formats import written
+from running import best, main, output, peer, show
+from simulated import WORK, WORKLOADS, atlas, frames, study
 
-PEER = sys.argv[1]
-JOBS = Path(__file__).with_name("jobs.py")
-TOO_SLOW = {"paired": 10}  # the peer gets this fraction of the genes, and its time is multiplied
+PAIRED_SHARE = 20  # the peer gets one in so many genes of `paired`, and its time is multiplied
 # dream cannot be installed beside the other peers. These were measured together on another machine.
 DREAM_SECONDS_A_GENE, EDGEPYTHON_BESIDE_DREAM = {"pooled": 0.119, "biobank": 0.409}, 1.43
+GLMMTMB = """
+suppressMessages(library(glmmTMB)); counts <- as.matrix(read.csv(commandArgs(TRUE)[1], row.names = 1))
+samples <- read.csv(commandArgs(TRUE)[2]); samples$depth <- log(colSums(counts))
+one <- function(g) glmmTMB(y ~ condition + offset(depth) + (1 | donor), cbind(samples, y = counts[g, ]), nbinom2)
+invisible(one(1)); cat(system.time(for (g in 1:40) suppressWarnings(one(g)))[["elapsed"]] / 40)
+"""
+TXIMPORT = """
+files <- Sys.glob(file.path(commandArgs(TRUE)[1], "*/quant.sf")); genes <- read.csv(commandArgs(TRUE)[2])
+cat(system.time(tximport::tximport(files, "salmon", tx2gene = genes, dropInfReps = TRUE))[["elapsed"]])
+"""
 
 
-def output(*command: object, cwd: Path | None = None) -> str:
-    return subprocess.run([*map(str, command)], cwd=cwd, check=True, capture_output=True, text=True).stdout
+def job(*arguments: object) -> list:
+    """What a function of jobs.py returns, and its peak megabytes."""
+    said = output(sys.executable, Path(__file__).with_name("jobs.py"), json.dumps(arguments, default=str))
+    return json.loads(said.splitlines()[-1])
 
 
-def job(*arguments: object, python: str = sys.executable) -> tuple[float, int]:
-    """Seconds and peak megabytes."""
-    return tuple(json.loads(output(python, JOBS, json.dumps(arguments, default=str)).splitlines()[-1]))
+def row(name: str, ours: list, other: str = "", seconds: float | None = None) -> dict[str, object]:
+    found = {"workload": name, "seconds": ours[0], "peak MB": ours[1]}
+    return found | {"peer": other, "its seconds": seconds, "ratio": seconds and seconds / ours[0]}
 
 
-@cache
 def peer_fit(method: str, name: str) -> float:
-    folder, share = workload(name), TOO_SLOW.get(name, 1)
-    if share > 1:
-        lines = (folder / "counts.tsv").read_text().splitlines(keepends=True)
-        whole, folder = folder, folder.parent / f"{name}_part"
-        folder.mkdir(exist_ok=True)
-        (folder / "counts.tsv").write_text("".join(lines[: 1 + len(lines) // share]))
-        for file in ("samples.tsv", "formula.txt"):
-            (folder / file).write_text((whole / file).read_text())
-    repeats = 3 if name in ("small", "cohort") else 1
-    return share * min(float(output(PEER, "peers.py", method, folder, cwd=SHARED / "bench")) for _ in range(repeats))
-
-
-def row(name: str, ours: tuple[float, int], peer: str, seconds: float) -> dict[str, object]:
-    return {
-        "workload": name,
-        "seconds": ours[0],
-        "peak MB": ours[1],
-        "peer": peer,
-        "its seconds": seconds,
-        "ratio": seconds / ours[0],
-    }
+    made, share = study(*WORKLOADS[name]), PAIRED_SHARE if name == "paired" else 1
+    return share * peer("fit_seconds", method, made.counts[:, ::share], made.formula, made.columns)
 
 
 def fits() -> None:
-    rows = [
-        row(name, job("fit", name, {}), "edgePython", peer_fit("edgepython", name))
-        for name in ("small", "cohort", "population", "paired")
-    ]
-    rows.append(
-        row("screen", job("fit", "screen", {}), "edgePython on population", peer_fit("edgepython", "population"))
-    )
-    for name in ("cohort", "population"):
-        rows.append(row(f"{name}, `wald`", job("fit", name, {"test": "wald"}), "CREST", peer_fit("crest", name)))
+    names = ("small", "cohort", "population", "paired")
+    rows = [row(name, job("fit", name), "edgePython", peer_fit("edgePython", name)) for name in names]
+    rows.append(row("cohort, `wald`", job("fit", "cohort", "wald"), "CREST", peer_fit("CREST", "cohort")))
+    show([*rows, *(row(name, job("fit", name)) for name in ("screen", "two factors"))])
+
+
+def mixed() -> None:
+    made, paths = study(*WORKLOADS["repeated"]), [WORK / "counts.csv", WORK / "samples.csv"]
+    WORK.mkdir(exist_ok=True)
+    for frame, path in zip(frames(made.counts, **made.columns), paths, strict=True):
+        frame.write_csv(path)
+    glmmtmb = float(output("Rscript", "-e", GLMMTMB, *paths)) * made.counts.shape[1]
+    rows = [row("repeated", job("fit", "repeated"), "glmmTMB, scaled from 40 genes", glmmtmb)]
+    machine = peer_fit("edgePython", "cohort") / EDGEPYTHON_BESIDE_DREAM
+    for name, seconds in DREAM_SECONDS_A_GENE.items():
+        rows.append(row(name, job("fit", name), "dream, scaled", machine * seconds * WORKLOADS[name][2]))
     show(rows)
 
 
 def sums() -> None:
-    def peer(method: str, path: Path) -> float:
-        said = (output(PEER, "peers_aggregate.py", method, path, cwd=SHARED / "bench") for _ in range(2))
-        return min(float(re.findall(r"([\d.]+) s,", text)[-1]) for text in said)
+    def only_read(path: Path) -> None:
+        with h5py.File(path) as file:
+            for array in (file["X/data"], file["X/indices"]):
+                for start in range(0, len(array), 2**21):
+                    array[start : start + 2**21]
 
-    folder, rows = workload("cells"), []
-    for file in ("cells.h5ad", "cells_gzip.h5ad"):
-        seconds, fastest = min((peer(method, folder / file), method) for method in ("scanpy", "brisc"))
-        rows.append(
-            row(file, job("sums", folder / file), fastest, seconds) | {"h5py reading": peer("read", folder / file)}
-        )
-    ours = job("sums", folder / "counts.parquet", folder / "cells.parquet")
-    show([*rows, row("long parquet", ours, "polars join and group_by", peer("polars", folder))])
+    rows = [
+        row(path.name, job("sums", path), "brisc", peer("brisc_seconds", path))
+        | {"h5py reading": best(lambda path=path: only_read(path))}
+        for path in (atlas(), atlas().with_name("cells_gzip.h5ad"))
+    ]
+    show([*rows, row("cells.h5ad, `detected=True`", job("sums", atlas(), True))])
 
 
 def formats() -> None:
-    folder = workload("cells").parent / "formats"
-    if not folder.exists():
-        job("write_formats", folder)
-    paths = sorted(path for path in folder.iterdir() if not path.name.startswith("obs"))
-    show(
-        [row(path.name, job("read", path), "usual reader", job("usual_reader", path, python=PEER)[0]) for path in paths]
-    )
+    def usual(path: Path) -> float:
+        if path.name == "samples_salmon":
+            return float(output("Rscript", "-e", TXIMPORT, path, path.with_name("obs_genes.csv")))
+        return peer("usual_seconds", path)
+
+    show([row(path.name, job("read", path), "usual reader", usual(path)) for path in written()])
 
 
-def mixed() -> None:
-    script = """
-    suppressMessages(library(glmmTMB)); counts <- as.matrix(read.delim(commandArgs(TRUE)[1], row.names = 1))
-    samples <- read.delim(commandArgs(TRUE)[2]); samples$depth <- log(colSums(counts))
-    one <- function(g) glmmTMB(y ~ condition + offset(depth) + (1 | donor), cbind(samples, y = counts[g, ]), nbinom2)
-    invisible(one(1)); cat(system.time(for (g in 1:40) suppressWarnings(one(g)))[["elapsed"]] / 40)
-    """
-    folder, genes = workload("cohort").parent, 10_000
-    ours = job("shaped", "mixed", 20, genes, folder)
-    per_gene = float(output("Rscript", "-e", script, folder / "mixed_counts.tsv", folder / "mixed_samples.tsv"))
-    rows = [row("20 donors x 3, 10,000 genes", ours, "glmmTMB, scaled from 40 genes", per_gene * genes)]
-    machine = peer_fit("edgepython", "cohort") / EDGEPYTHON_BESIDE_DREAM
-    for name, seconds in DREAM_SECONDS_A_GENE.items():
-        dream = machine * seconds * tables(workload(name))[0].height
-        rows.append(row(name, job("fit", name, {}), "dream, scaled from another machine", dream))
-    show(rows)
+def single_cells() -> None:
+    import anndata
+    from jobs import CELL_SPEC
+
+    import pbframe as pb
+
+    whole, rows = anndata.read_h5ad(atlas()), []
+    sizes = np.asarray(whole.X.sum(axis=1), dtype=float).ravel()
+    whole = whole[:, np.argsort(-whole.X.getnnz(axis=0))[:3_000:10]].copy()
+    for count in (2_000, 100_000):
+        cells, obs = whole[:count].copy(), whole.obs[:count]
+        ours = best(lambda cells=cells: CELL_SPEC.fit(pb.scan_cells(cells).per_cell("donor")))
+        treated = obs["condition"] == "treated"
+        design = np.column_stack([np.ones(count), treated, obs["state"], treated * obs["state"]])
+        theirs, _ = peer("cell_model", cells.X.toarray(), design, obs["donor"].to_numpy(str), sizes[:count])
+        rows.append(row(f"300 genes of {count:,} cells", [ours, None], "`glm_sc_fit`", theirs))
+    show([*rows, *(row(f"20,000 genes of {n:,} cells, from h5ad", job("single_cells", n)) for n in (10_000, 100_000))])
 
 
 def scaling() -> None:
     pairs = {
-        "genes: 5,000 to 50,000": (("shaped", "groups", 100, 5_000), ("shaped", "groups", 100, 50_000)),
-        "samples: 300 to 3,000": (("shaped", "groups", 300, 10_000), ("shaped", "groups", 3_000, 10_000)),
-        "paired donors: 100 to 1,000": (("shaped", "paired", 100, 10_000), ("shaped", "paired", 1_000, 10_000)),
-        "random donors: 30 to 300": (("shaped", "mixed", 30, 5_000), ("shaped", "mixed", 300, 5_000)),
-        "targets: 300 to 3,000": (("shaped", "screen", 300, 3_000), ("shaped", "screen", 3_000, 3_000)),
-        "cells, files to results: 100,000 to 1,000,000": (("atlas", 1), ("atlas", 10)),
+        "Genes: 5,000 to 50,000": [("fit", ["adjusted", 100, genes]) for genes in (5_000, 50_000)],
+        "Samples: 300 to 3,000": [("fit", ["adjusted", samples, 10_000]) for samples in (300, 3_000)],
+        "Paired donors: 100 to 1,000": [("fit", ["paired", samples, 10_000]) for samples in (200, 2_000)],
+        "Random donors: 30 to 300": [("fit", ["repeated", samples, 5_000]) for samples in (90, 900)],
+        "Cells, from files to results: 100,000 to 1,000,000": [("files_to_results", files) for files in (1, 10)],
     }
     rows = []
     for name, sizes in pairs.items():
@@ -128,29 +120,5 @@ def scaling() -> None:
     show(rows)
 
 
-def features() -> None:
-    print(output(sys.executable, JOBS, json.dumps(["features"])).rsplit("\n", 2)[0])
-
-
-def start() -> None:
-    def best(*command: object) -> float:
-        times = []
-        for _ in range(7):
-            started = time.perf_counter()
-            output(*command)
-            times.append(time.perf_counter() - started)
-        return min(times)
-
-    commands = {f"`import {name}`": (sys.executable, "-c", f"import {name}") for name in ("polars", "pbframe")}
-    commands["`pbframe --help`"] = (sys.executable, "-m", "pbframe", "--help")
-    spec = Path(__file__).parents[1] / "specs" / "stratified.toml"
-    commands["`pbframe check specs/stratified.toml`"] = (sys.executable, "-m", "pbframe", "check", spec)
-    out = workload("small").parent / "stratified_results"
-    commands["`pbframe run specs/stratified.toml`"] = (sys.executable, "-m", "pbframe", "run", spec, "--out", out)
-    show([{"command": name, "seconds": best(*command)} for name, command in commands.items()])
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (fits, sums, formats, mixed, scaling, features, start)}
-    for name in sys.argv[2:] or parts:
-        parts[name]()
+    main(fits, mixed, sums, formats, single_cells, scaling)

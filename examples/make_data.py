@@ -113,15 +113,43 @@ def screen(rng: np.random.Generator, folder: Path) -> None:
     save(folder, "screen", draw(rng, -2.0 * (np.array(targets)[:, None] == GENES)), samples)
 
 
+def lung(rng: np.random.Generator, folder: Path) -> None:
+    """Six patients and six controls, saved as CELLxGENE does: logs in `X`, counts in `raw`, genes by id."""
+    kinds = ["macrophage", "T cell"]
+    donor, kind = np.divmod(np.arange(24), 2)
+    effects = np.tile(response(rng), (2, 1))
+    effects[0, MONOCYTE_ONLY] = 1.3
+    log_means = rng.normal(-0.7, 0.9, len(GENES)) + noise(rng, 2, 0.4)[kind] + noise(rng, 12, 0.2)[donor]
+    log_means += (donor % 2)[:, None] * effects[kind] + noise(rng, 24, 0.15)
+    members = np.repeat(np.arange(24), rng.integers(25, 45, 24))
+    counts = sparse.csr_matrix(rng.poisson(np.exp(log_means[members])).astype(np.float32))
+    columns = {
+        "donor_id": np.char.add("L", (donor + 10).astype(str)),
+        "disease": np.where(donor % 2, "COVID-19", "normal"),
+        "sex": np.where(donor // 2 % 2, "male", "female"),
+        "cell_type": np.array(kinds)[kind],
+    }
+    data = anndata.AnnData(counts, {name: values[members] for name, values in columns.items()}, {"feature_name": GENES})
+    data.obs_names = [f"cell{number:04}" for number in range(len(members))]
+    data.var_names = [f"ENSG{number:011}" for number in range(1, len(GENES) + 1)]
+    data.raw = data.copy()
+    data.X = sparse.csr_matrix(counts.multiply(1e4 / counts.sum(axis=1))).log1p()
+    data.write_h5ad(folder / "lung.h5ad", compression="gzip")
+
+
 def annotation(folder: Path) -> None:
     pathway = np.full(len(GENES), "other", object)
     pathway[INDUCED], pathway[REPRESSED], pathway[MONOCYTE_ONLY] = "interferon", "translation", "chemokine"
     pl.DataFrame({"gene": GENES, "pathway": pathway.tolist()}).write_csv(folder / "genes.csv")
+    sets = {name: GENES[pathway == name] for name in ("interferon", "translation", "chemokine")}
+    sets |= {"adhesion": GENES[200:230], "glycolysis": GENES[230:260]}
+    lines = ("\t".join([name, "simulated", *genes]) + "\n" for name, genes in sets.items())
+    (folder / "pathways.gmt").write_text("".join(lines))
 
 
 if __name__ == "__main__":
     destination = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent / "data"
     destination.mkdir(parents=True, exist_ok=True)
-    for seed, simulate in enumerate([pbmc, cohort, trial, factorial, screen]):
+    for seed, simulate in enumerate([pbmc, cohort, trial, factorial, screen, lung]):
         simulate(np.random.default_rng(seed), destination)
     annotation(destination)

@@ -12,7 +12,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real public data, which is no part of the project."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("PBFRAME_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data").resolve()
     if not folder.is_dir():
-        pytest.skip("needs the public data sets in ../shared/data")
+        pytest.skip("needs the public data sets of docs/benchmarks.md, in the folder PBFRAME_DATA")
     return folder

@@ -118,4 +118,4 @@ class Shuffler:
             np.linalg.qr(owner.basis.design.sample_weights(weights))[0]
             for owner, weights in ((self._stratum, self._verdict.weights), (stratum, verdict.weights))
         )
-        return float(np.sqrt(np.square(real.T @ permuted).sum() / real.shape[1]))
+        return round(float(np.sqrt(np.square(real.T @ permuted).sum() / real.shape[1])), 12)

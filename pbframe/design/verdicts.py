@@ -68,13 +68,21 @@ def _judge(stratum: Stratum, hypothesis: Hypothesis) -> Verdict:
         hypothesis,
         weights=weights,
         groups=groups,
-        between_units=between > 0.5,
+        between_units=_compares_units(stratum, weights, between),
         by_unit_scores=stratum.needs_unit_scores(weights),
         partial=partial,
     )
     if fault := _too_few_units(stratum, verdict) or _no_residual(stratum, verdict, between):
         return replace(verdict, status="too_few_samples", reason=f"There is no replication{stratum.where}: {fault}")
     return verdict
+
+
+def _compares_units(stratum: Stratum, weights: Combinations, between: float) -> bool:
+    """Within units, a unit's weights cancel. For groups at one of k visits they do not, though `between` is 1/k."""
+    if between > 0.5 or between <= ROUNDING_SHARE or weights.size > 1:
+        return between > 0.5
+    each = _sample_weights(stratum, weights, np.arange(len(stratum.rows)))
+    return bool(np.abs(np.bincount(stratum.units, each)).sum() > 0.75 * np.abs(each).sum())
 
 
 def _judge_marker(stratum: Stratum, hypothesis: Hypothesis) -> Verdict:

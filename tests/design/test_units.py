@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 from design.helpers import bulk_of, check, notices, refusal, statuses
-from simulate import TREATED
+from simulate import TREATED, sample_table, simulated_bulk
 
 import pbframe as pb
 
@@ -148,3 +148,13 @@ def test_a_batch_for_each_condition_leaves_nothing_to_judge_it_by():
 )
 def test_a_random_term_that_the_data_cannot_tell_is_announced(term, why):
     assert why in notices(check(f"~ condition + (1 | donor) + {term}", BULK), "no_repeats")[0]
+
+
+@pytest.mark.parametrize("visits", [2, 4])
+def test_groups_at_one_visit_are_compared_between_donors(visits):
+    donor, visit = np.divmod(np.arange(8 * visits), visits)
+    columns = {"donor": [f"d{one}" for one in donor], "visit": [f"v{one}" for one in visit]}
+    bulk = simulated_bulk(sample_table(len(donor), **columns, arm=np.where(donor % 2, "drug", "placebo")), genes=5)
+    arms = [pb.versus("arm", "drug", "placebo", visit=one) for one in ("v0", "v1")]
+    spec = pb.DesignSpec("~ arm * visit + (1 | donor)", contrast={"arms": arms[1], "changes": arms[1] - arms[0]})
+    assert spec.check(bulk).contrasts["compares"].to_list() == ["between donor", "within donor"]
