@@ -138,17 +138,10 @@ class Pseudobulk:
         decimal: str | None = None,
         sheet: str | None = None,
     ) -> "Pseudobulk":
-        """Add the columns of a table, such as a sheet of donors, to `samples`.
+        """Add the columns of a frame or file, such as a sheet of donors, to `samples`. Every profile stays.
 
-        Every row stays, and keys that find no match are announced. Repeated keys, and shared columns that disagree, are
-        refused.
-
-        Args:
-            table: A frame or a path, with one row for each value of `on`.
-            on: A column, a list of columns, or `{"ours": "theirs"}` where the names differ.
-            encoding: That of a text file, if not UTF-8.
-            decimal: `"."` or `","`, where a text file does not show which.
-            sheet: The sheet of a workbook.
+        `table` has one row for each value of `on`: a column, a list of them, or `{"ours": "theirs"}`. `encoding`,
+        `decimal` and `sheet` say how to read a file, as in `read_pseudobulk`.
         """
         lookup, pairs = read_joined(table, on, TableOptions(encoding, decimal, sheet))
         joined = join(self._profiles.table, lookup, pairs, "sample")

@@ -69,3 +69,10 @@ def test_the_genes_of_rsem_have_their_own_lengths(tmp_path):
 
 if __name__ == "__main__":
     write_study(Path(sys.argv[1]))
+
+
+def test_a_file_of_only_a_header_is_refused(tmp_path):
+    write_study(tmp_path)
+    (tmp_path / "salmon/s1/quant.sf").write_text("\t".join(COLUMNS["salmon/{}/quant.sf"]) + "\n")
+    with pytest.raises(pb.PbframeError, match="s1 has a header and no rows"):
+        pb.read_pseudobulk(tmp_path / "salmon", transcripts=tmp_path / "genes.csv")

@@ -63,6 +63,8 @@ def from_quantifiers(tables: Iterable[tuple[str, Table]], transcripts: Any, opti
         if (columns := quantifier_of(table)) is None:
             raise PbframeError(f"{table.label} of {sample} is no output of salmon, kallisto or RSEM. Leave it out.")
         names = table.text(table.find(columns.name) or 0)
+        if names.is_empty():
+            raise PbframeError(f"{table.label} of {sample} has a header and no rows. Quantify that sample again.")
         if found is None:
             found, notices = _gene_map(table, columns, names, transcripts, options)
         rows = _rows_like(found.transcripts, names, sample)
