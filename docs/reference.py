@@ -38,6 +38,13 @@ def call(function: Any) -> str:
     return str(inspect.Signature(plain)).replace("'", '"')
 
 
+def returned(member: Any) -> str:
+    """The type that a method or a property gives, where it has one name."""
+    kind = (getattr(member, "fget", None) or getattr(member, "func", member)).__annotations__["return"]
+    name = kind.partition("[")[0] if isinstance(kind, str) else getattr(kind, "__name__", "Any")
+    return "" if name in ("Any", "Self", "Optional", "Union") else f" → `{name}`"
+
+
 def paragraphs(name: str, documented: Any) -> Iterator[str]:
     if not documented.__doc__:
         raise ValueError(f"{name} is public, and has no docstring.")
@@ -70,7 +77,8 @@ def entry(public: Any) -> Iterator[str]:
     yield from paragraphs(name, public)
     for member, documented in members(public) if inspect.isclass(public) else ():
         first, *rest = paragraphs(f"{name}.{member}", documented)
-        yield from [f"**`{member}{call(documented) if callable(documented) else ''}`**: {first}", *rest]
+        shown = f"**`{member}{call(documented) if callable(documented) else ''}`**{returned(documented)}"
+        yield from [f"{shown}: {first}", *rest]
 
 
 def reference() -> str:

@@ -37,7 +37,9 @@ class Across:
 
     def __post_init__(self) -> None:
         if len(self._study.strata) < 2:
-            raise PbframeError('This fit has one stratum, so there is nothing to compare. Sum with by="cell_type".')
+            raise PbframeError(
+                "This fit has one stratum, so there is nothing to compare. It takes several cell types, given as by."
+            )
         if all(hypothesis.joint or hypothesis.rivals for hypothesis in self._study.hypotheses):
             raise PbframeError("Joint tests and markers have no one effect to compare. Use fit.retest with versus.")
 

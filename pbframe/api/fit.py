@@ -57,7 +57,7 @@ class Fit(Generic[Spec]):
     """What `DesignSpec.fit` returns: the results, and all that can be asked of the fitted models.
 
     Tables are polars frames that start with the stratum's columns. Each is computed when it is first used, and editing
-    one does not change the fit. Wherever a gene is asked for, its symbol serves too.
+    one does not change the fit. An argument that takes a gene also takes its symbol.
 
     Attributes:
         spec: The `DesignSpec` that was fitted.
@@ -148,9 +148,16 @@ class Fit(Generic[Spec]):
 
         Args:
             sets: A GMT file, a dict of lists, or a table of `gene_set` and `gene`. Symbols match too.
-            null: `"no_change"` asks whether the set's genes change on average, and `"other_genes"` whether they
-                change more than the rest.
+            null: `"no_change"` asks whether the set's genes change on average, and `"other_genes"` whether they change
+                more than the rest.
             encoding: That of a text file, if not UTF-8.
+
+        Columns:
+            n_listed, n_genes: The set's genes, and how many of them were tested. It needs three.
+            log2_fc: The plain mean of their fold changes, less that of the rest under `"other_genes"`.
+            weighted_log2_fc, direction: The mean that is tested, in which precise genes count more; and its sign.
+            statistic, df_den, p_value, p_adj: A t test of that mean, and its adjustment over the sets.
+            leading_genes: A list of the genes that go furthest in that direction.
         """
         matched = GeneSets.of(read_gene_sets(sets, encoding), self._genes, null)
         return by_contrast(self._study, self._strata, self._against_zero, partial(set_rows, matched, null))
@@ -193,7 +200,14 @@ class Fit(Generic[Spec]):
 
     @cached_table
     def summary(self) -> pl.DataFrame:
-        """A row for each stratum and contrast, with its discoveries at a 5% false discovery rate."""
+        """A row for each stratum and contrast.
+
+        Columns:
+            status: `ok`, or why the contrast could not be tested there.
+            n_tested: The genes that have a p-value.
+            n_discoveries, n_up, n_down: The genes with `p_adj` under 0.05; and those of them that rise, and that fall.
+            n_influential: The genes that were not called because a few samples carry their change.
+        """
         return fit_tables.summary(self._results, self.check.contrasts, self.stratum_keys)
 
     @cached_table
@@ -286,7 +300,7 @@ class Fit(Generic[Spec]):
         return self._named(fit_tables.counts(self._study, self._bulk.sums(), self._places(genes)))
 
     def test(self, contrast: Any, executor: Executor | None = None) -> pl.DataFrame:
-        """Rows like those of `results` for another contrast, from the same dispersions and coefficients."""
+        """A table like `results` for another contrast, without fitting again. For plots too, use `retest`."""
         return self.retest(contrast, executor=executor).results
 
     def retest(
@@ -297,7 +311,11 @@ class Fit(Generic[Spec]):
         alternative: Any = None,
         executor: Executor | None = None,
     ) -> "Fit[Spec]":
-        """A new fit from the same estimates, for another contrast, threshold or direction. What is left out stays."""
+        """A whole new `Fit` for another contrast, threshold or direction, without fitting again.
+
+        An argument that is not given keeps its present value. The new fit has no `answers`, since they were to the old
+        question.
+        """
         given = {"contrast": contrast, "min_log2_fc": min_log2_fc, "alternative": alternative}
         spec = replace(self.spec, **{name: value for name, value in given.items() if value is not None})
         study, strata = replace(self._study, settings=spec), [replace(fit, settings=spec) for fit in self._strata]
@@ -397,8 +415,8 @@ class Fit(Generic[Spec]):
         Permutation 0 has the real labels. The others keep the share `resemblance` of any real effect.
 
         Args:
-            permutations: How many.
-            seed: Of the shuffles.
+            permutations: The number of shuffles.
+            seed: The same seed gives the same shuffles.
             contrast: The label of one contrast, or a list of labels; by default all.
             executor: Any `concurrent.futures.Executor`, such as Dask's. By default pbframe's own threads do the work.
         """

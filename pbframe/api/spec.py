@@ -33,8 +33,8 @@ class DesignSpec(Settings):
             formula with a name like `donor`, or else the sample.
         min_units: The fewest units that a compared group needs. `1` allows one patient against several controls.
         normalize: `"robust"`, `"tmm"`, `"median_ratio"`, `"upper_quartile"` or `"library_size"`.
-        min_count: `"auto"` tests every gene that could be found. A number gives edgeR's filter, and `0` keeps every
-            gene that has a count.
+        min_count: `"auto"` tests each gene with six counts, from two samples. A number gives edgeR's filter, and `0`
+            keeps every gene that has a count.
         hidden: How many unrecorded factors to estimate and adjust for, or `"auto"`.
         test: `"robust_ql"`, which resists outliers; or `"ql"` and `"lrt"` as in edgeR, `"wald"` as in DESeq2, or
             `"voom"`.

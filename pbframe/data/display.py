@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from pbframe.errors import counted
+from pbframe.errors import counted, listing
 
 MOST_NOTICES, WIDTH = 20, 100
 PREVIEW_ROWS, PREVIEW_COLUMNS = 8, 12
@@ -77,6 +77,7 @@ def preview(title: str, metadata: pl.DataFrame, notices: Sequence[str]) -> Page:
     extent = counted(metadata.width, "column")
     if shown.width < metadata.width:
         extent = f"The first {shown.width} of {extent}"
+        notices = [f"The other columns are {listing(metadata.columns[shown.width :], 100)}.", *notices]
     return Page(title, f"{extent} of metadata:", [shown], notices, PREVIEW_ROWS, digits=6)
 
 

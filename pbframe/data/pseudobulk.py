@@ -18,6 +18,7 @@ from pbframe.data.verbs import add_columns, keep_mask
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.audit import AuditTrail
 from pbframe.io.files import PathLike
+from pbframe.io.gene_names import symbol_column
 from pbframe.io.keys import Keys, key_names
 from pbframe.io.stored import Stored, write_stored
 from pbframe.io.tables.joins import JoinKeys, join, read_joined
@@ -148,12 +149,15 @@ class Pseudobulk:
         sources = tuple(dict.fromkeys([*self.sources, *lookup.paths]))
         return replace(self._with_table(joined.frame, joined.notices), sources=sources)
 
-    def filter_genes(self, *predicates: Any) -> "Pseudobulk":
+    def filter_genes(self, *predicates: Any, **equals: Any) -> "Pseudobulk":
         """Keep genes by name or annotation, as in `filter_genes(~pl.col("gene").str.starts_with("MT-"))`.
 
-        Library sizes count only the genes that are kept.
+        Where `gene` holds ids, use the column of symbols, such as CELLxGENE's `feature_name`. Library sizes count only
+        the genes that are kept.
         """
-        mask, notices = keep_mask(self._counts.genes, predicates, {}, "the gene table", strict=False)
+        mask, notices = keep_mask(self._counts.genes, predicates, equals, "the gene table", strict=False)
+        if mask.all() and (symbols := symbol_column(self.genes)):
+            notices.append(f"filter_genes left out no gene. Here gene holds ids, and the symbols are in {symbols}.")
         return replace(self, _counts=self._counts.keep_genes(mask.to_numpy()), _trail=self._trail.noting(notices))
 
     def regroup(self, sample: Keys = None, by: Keys = None) -> "Pseudobulk":

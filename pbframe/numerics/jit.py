@@ -58,7 +58,7 @@ class _CompileNotice(event.Listener):
     def on_start(self, started: event.Event) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith("pbframe."):
             self.said = True
-            say("Compiling the kernels, which takes a few seconds. They are kept, so later runs start at once.")
+            say("Compiling the kernels for this kind of data and design. That takes a few seconds, only once.")
 
     def on_end(self, ended: event.Event) -> None:
         pass

@@ -69,7 +69,7 @@ def set_rows(sets: GeneSets, null: str, fit: StratumFit, verdict: Verdict, rows:
     members = sets.members[:, np.flatnonzero(known)]
     sizes = np.diff(members.indptr).astype(np.int64)
     tested = (sizes >= FEWEST_MEMBERS) & (sizes <= known.sum() - (null == "other_genes") * FEWEST_MEMBERS)
-    numbers = np.full((4, len(sizes)), np.nan)
+    numbers, means = np.full((4, len(sizes)), np.nan), np.full(len(sizes), np.nan)
     leading = pl.Series([None] * len(sizes), dtype=pl.List(pl.String))
     if verdict.weights is not None and tested.any():
         members, rows = members[np.flatnonzero(tested)], rows.filter(known)
@@ -86,10 +86,11 @@ def set_rows(sets: GeneSets, null: str, fit: StratumFit, verdict: Verdict, rows:
             members, strength, np.nan_to_num(np.sign(numbers[0, tested]), nan=1), sets.labels.filter(known)
         )
         if not verdict.hypothesis.joint and not verdict.rivals:
-            numbers[0, tested] = _mean_changes(members, rows["log2_fc"].to_numpy(), null)
+            means[tested] = _mean_changes(members, rows["log2_fc"].to_numpy(), null)
         leading = found.extend_constant(None, 1).gather(np.where(tested, np.cumsum(tested) - 1, len(found)))
     status = np.where(tested, STATUS_CODE["ok"], STATUS_CODE["low_count" if verdict.ok else verdict.status])
-    columns = dict(zip(("log2_fc", "statistic", "df_den", "p_value"), numbers, strict=True))
+    columns = {"log2_fc": numbers[0] if verdict.rivals else means}
+    columns |= dict(zip(("weighted_log2_fc", "statistic", "df_den", "p_value"), numbers, strict=True))
     adjusted = inference.benjamini_hochberg(numbers[3], np.ones(len(sizes)))
     table = frame_of(
         {"n_genes": sizes, **columns, "p_adj": adjusted, "leading_genes": leading, "status": statuses(status)}

@@ -14,6 +14,7 @@ from pbframe.report.views import ContrastView, FitView
 
 MOST_ROWS_IN_ALL, MOST_ROWS_IN_A_PART, FEWEST_ROWS = 12_000, 2_000, 20
 EFFECT = ("log2_fc", "conf_low", "conf_high", "p_adj")
+NOT_ALWAYS_STORED = {"weighted_log2_fc"}  # the answers of a loaded fit are as they were written
 
 
 def _proportions(rows: pl.DataFrame) -> Figure:
@@ -64,8 +65,9 @@ KINDS = {
     ),
     "gene_sets": AnswerKind(
         "Gene sets",
-        "Whether the genes of a set change together, judged by how the replicates vary.",
-        ("n_genes", "direction", "log2_fc", "p_value", "p_adj", "leading_genes"),
+        "Whether the genes of a set change together, judged by how the replicates vary. The direction is that of the "
+        "weighted mean, in which precise genes count more.",
+        ("n_genes", "direction", "weighted_log2_fc", "log2_fc", "p_value", "p_adj", "leading_genes"),
     ),
     "power": AnswerKind(
         "Planning the next study",
@@ -83,7 +85,7 @@ def answer_sections(whole: FitView, views: list[ContrastView]) -> Iterator[Answe
         if name == "expression":  # the page's plots of genes by sample
             continue
         kind, keys = KINDS.get(name, AnswerKind(heading(name))), whole.fit.stratum_keys
-        if not set(kind.columns) <= set(table.columns):  # another table under a known name
+        if not set(kind.columns) - NOT_ALWAYS_STORED <= set(table.columns):  # another table under a known name
             kind = AnswerKind(heading(name))
         by_stratum = bool(keys) and tuple(table.columns[: len(keys)]) == keys
         by_contrast = "contrast" in table.columns and set(table["contrast"]) <= set(whole.fit.summary["contrast"])
@@ -112,7 +114,7 @@ def _shown(
         rows = rows.drop_nulls(kind.order).sort(kind.order, descending=kind.order == "share", maintain_order=True)
     if kind.columns:
         naming = [column for column in rows.columns[:4] if rows[column].dtype == pl.String or column == rows.columns[0]]
-        rows = rows.select(*dict.fromkeys([*naming, *kind.columns]))
+        rows = rows.select(*dict.fromkeys([*naming, *filter(rows.columns.__contains__, kind.columns)]))
     table = ReportTable("", rows.head(most), "" if rows.height else "There is nothing to list here.")
     if rows.height > most:
         table = replace(table, note=f"The first {most:,} of {rows.height:,} rows. The analyst has the whole table.")

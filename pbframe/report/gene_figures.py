@@ -141,12 +141,19 @@ def _expression(whole: FitView, places: Sequence[int], members: pl.DataFrame, ad
 def heatmap(view: ContrastView, places: Sequence[int] | None, adjust: Any) -> Figure:
     frame = samples_frame(view)
     variable, continuous, *_ = frame.template.options
+    chosen = []
     if places is None:
-        places = view.results.head(HEATMAP_GENES).sort("log2_fc", descending=True)["place"].to_list()
+        strongest = view.results.head(HEATMAP_GENES)
+        places = strongest.sort("log2_fc", descending=True)["place"].to_list()
+        found = (strongest["p_adj"] < FDR).sum()
+        chosen = [
+            f"The {len(places)} genes with the smallest p-values. Discoveries among them: {found}.",
+            "Genes that are chosen in this way separate the groups even by chance.",
+        ]
     members = frame.data.select("row", "sample", group=pl.lit("all") if continuous else "x")
     figure = expression_charts.heatmap(_expression(view.stratum.whole, places, members, adjust), variable)
     notes = [f"Samples are in the order of {variable}."] * continuous + ["Other terms are removed."] * bool(adjust)
-    return replace(figure, notes=notes)
+    return replace(figure, notes=[*chosen, *notes])
 
 
 def markers(views: Sequence[ContrastView], places: Sequence[int] | int) -> Figure:

@@ -7,6 +7,7 @@ HEADINGS = {
     "mean_log2_cpm": "Mean log2 CPM",
     "log2_cpm": "log2 CPM",
     "log2_fc": "log2 fold change",
+    "weighted_log2_fc": "Weighted log2 fold change",
     "log2_fc_shrunk": "Shrunk log2 fold change",
     "log2_fc_correlation": "Correlation of fold changes",
     "source_log2_fc": "log2 fold change in the source",

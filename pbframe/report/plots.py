@@ -1,6 +1,7 @@
 """`fit.plot`: choose strata and contrasts, and hand their frames to the charts."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,9 @@ class Plots:
         """Each gene's −log10 p-value against its log2 fold change. Discoveries at the rate `fdr` are coloured."""
         labels, fdr = self._labels(label), rate(fdr)
         return self._by_contrast(
-            stratum, contrast, lambda view, budget: [gene_charts.volcano(view.results, fdr, labels, budget)]
+            stratum,
+            contrast,
+            lambda view, budget: _saying_what(view, gene_charts.volcano(view.results, fdr, labels, budget)),
         )
 
     def ma(
@@ -50,7 +53,9 @@ class Plots:
         """Each gene's log2 fold change against its abundance."""
         labels, fdr = self._labels(label), rate(fdr)
         return self._by_contrast(
-            stratum, contrast, lambda view, budget: [gene_charts.ma(view.results, fdr, labels, budget, shrunk)]
+            stratum,
+            contrast,
+            lambda view, budget: _saying_what(view, gene_charts.ma(view.results, fdr, labels, budget, shrunk)),
         )
 
     def p_values(self, stratum: Any = None, contrast: Any = None) -> Chart:
@@ -217,3 +222,8 @@ class Plots:
 
 def _strongest_contrast(views: Sequence[ContrastView], genes: list[int]) -> str:
     return min(views, key=lambda view: min(view.rows[genes]["p_value"].fill_null(2))).label
+
+
+def _saying_what(view: ContrastView, figure: Figure) -> list[Figure]:
+    """A panel that is named for its stratum alone would not say which way a fold change runs."""
+    return [figure if view.label in view.name else replace(figure, notes=[f"{view.label}.", *figure.notes])]

@@ -16,6 +16,7 @@ from pbframe.design.language.spec_toml import SPEC_VERSION
 from pbframe.errors import PbframeError, counted, listing
 from pbframe.io.describe import SourceContents, describe_source
 from pbframe.io.files import existing
+from pbframe.io.gene_names import symbol_column
 from pbframe.specfile.document import SpecFile
 from pbframe.specfile.guesses import FEW_LEVELS, Guess, guesses
 
@@ -101,20 +102,22 @@ def _text(opened: Opened, description: SourceContents, guess: Guess, advice: str
     lines += [f"""# filter = "COLUMN < 10 AND OTHER_COLUMN = 'LEVEL'"  # the {noun}s to keep, in SQL"""]
     if opened.of_cells:
         lines += ["", "[pseudobulk]"]
-    return "\n".join([*lines, *_analysis_lines(guess)])
+    return "\n".join([*lines, *_analysis_lines(guess, symbol_column(opened.genes) or "gene")])
 
 
-def _analysis_lines(guess: Guess) -> Iterator[str]:
+def _analysis_lines(guess: Guess, symbols: str) -> Iterator[str]:
     yield _setting(("sample", guess.sample), "one profile for each; cells are not replicates")
     by = "each is fitted on its own"
     yield _setting(("by", guess.by), by) if guess.by else f'# by = "CELL_TYPE_COLUMN"  # {by}'
     yield '# join = { table = "donors.csv", on = "donor" }  # more columns, from another table'
-    yield '''# filter_genes = "gene NOT LIKE 'MT-%'"'''
+    column = symbols if symbols.isidentifier() else f'"{symbols}"'
+    yield "# " + _setting(("filter_genes", f"{column} NOT LIKE 'MT-%'"))
     yield "\n[design]"
     yield _setting(("formula", guess.formula), "add covariates with +")
     yield _setting(("contrast", guess.contrast), "a positive log2_fc is higher than the reference, which is last")
     if guess.unit:
         yield _setting(("unit", guess.unit), "the independent biological replicates")
+    yield '\n# For a table of pathways, in the results folder and the report:\n# [gene_sets]\n# sets = "pathways.gmt"'
 
 
 def _setting(pair: tuple[str, Any], remark: str = "") -> str:

@@ -122,3 +122,16 @@ def test_sums_past_the_limit_are_refused_before_they_are_allocated():
         pb.scan_cells(diagonal).pseudobulk("cell", min_cells=1).sums()
     with pytest.raises(PbframeError, match="the limit is 8 GiB"):
         pb.read_pseudobulk(diagonal, sample="cell")
+
+
+def test_a_filter_on_symbols_that_meets_only_ids_is_announced():
+    bulk = pb.scan_cells(Path(__file__).parents[2] / "examples/data/lung.h5ad", layer="raw").pseudobulk("donor_id")
+    assert "symbols are in feature_name" in bulk.filter_genes(~pl.col("gene").str.starts_with("G00")).notices[0]
+    right = bulk.filter_genes(~pl.col("feature_name").str.starts_with("G00"))
+    assert (right.genes.height, right.notices) == (391, ())
+    assert bulk.filter_genes(feature_name="G007").genes["gene"].to_list() == ["ENSG00000000007"]
+
+
+def test_a_preview_names_the_columns_that_it_does_not_show():
+    cells = pb.scan_cells(Path(__file__).parents[2] / "examples/data/lung.h5ad")
+    assert "extra19." in repr(cells.with_columns(**{f"extra{number}": number for number in range(20)}))

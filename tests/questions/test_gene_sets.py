@@ -95,3 +95,10 @@ def test_a_sets_fold_change_is_the_mean_of_its_genes(fit):
     assert fit.gene_sets(SETS, null="other_genes")["log2_fc"][0] == pytest.approx(
         changes[:40].mean() - changes[40:].mean()
     )
+
+
+def test_the_direction_is_that_of_the_mean_that_is_tested():
+    fit = SPEC.fit(simulated_bulk(sample_table(12), 600))
+    table = fit.gene_sets({f"set{start}": fit.results["gene"][start::40] for start in range(40)})
+    assert ((table["weighted_log2_fc"] > 0) == (table["direction"] == "up")).all()
+    assert table["log2_fc"][0] == pytest.approx(fit.results["log2_fc"][::40].mean())

@@ -2,6 +2,7 @@ import re
 from dataclasses import replace
 from html import unescape
 from io import StringIO
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -309,3 +310,11 @@ def test_plots_that_do_not_apply_are_explained(paired):
         paired.plot.volcano("B")
     with pytest.raises(pb.PbframeError, match="numeric covariate"):
         paired.plot.overlap()
+
+
+def test_a_saved_figure_says_what_was_compared_and_how_its_genes_were_chosen():
+    fit = pb.run(Path(__file__).parents[2] / "specs/stratified.toml")
+    assert "stim vs ctrl" in str(fit.plot.volcano("Monocytes").to_dict()["title"])
+    assert "Discoveries among them: 30." in " ".join(
+        fit.plot.heatmap(stratum="Monocytes").to_dict()["title"]["subtitle"]
+    )
