@@ -40,8 +40,9 @@ def cholesky(lower: Floats, least_pivot: Floats, rest: Floats) -> None:
                     row[k, g] = rest[g] * lower[k, k, g]
             else:
                 for g in range(genes):
-                    floor = floors[g] + 1e-100
-                    row[k, g] = 1.0 / np.sqrt(rest[g] if rest[g] > floor else floor)
+                    # A negative pivot is rounding error. Any smaller in its place would magnify that in each later row.
+                    pivot, floor = abs(rest[g]), floors[g] + 1e-100
+                    row[k, g] = 1.0 / np.sqrt(pivot if pivot > floor else floor)
 
 
 @device

@@ -306,3 +306,15 @@ def test_one_donor_cannot_carry_a_gene():
     counts[:3, 0] = 20
     found = pb.DesignSpec("~ donor + condition", contrast=TREATED).fit(as_bulk(counts, samples)).results
     assert found["p_adj"][0] > 0.05
+
+
+def test_genes_of_six_counts_converge_under_many_columns():
+    """Most of their coefficients run to minus infinity, which leaves XᵀWX singular several times over."""
+    rng = np.random.default_rng(2)
+    donor, t = np.divmod(np.flatnonzero(rng.random(105) < 0.7), 5)
+    samples = sample_table(len(t), donor=[f"d{one}" for one in donor], t=[f"t{one}" for one in t])
+    samples = samples.with_columns(condition=np.where(donor % 2, "treated", "control"))
+    sparse = rng.multinomial(6, rng.dirichlet(np.full(len(t), 3)), 10_000).T
+    bulk = as_bulk(np.hstack([nb_counts(len(t), 100, 2), sparse]), samples)
+    results = pb.DesignSpec("~ donor + condition * t", contrast=pb.term("condition:t")).fit(bulk).results
+    assert (results["status"] == "not_converged").sum() == 0
