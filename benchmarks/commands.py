@@ -71,7 +71,7 @@ def first_run() -> float:
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(Path(pb.__file__).parent, Path(folder, "pbframe"), ignore=shutil.ignore_patterns("__pycache__"))
         output(sys.executable, "-m", "compileall", folder)  # as pip does
-        return seconds(lambda: output(*PBFRAME, "run", TOY, cwd=folder))
+        return seconds(lambda: output(*PBFRAME, "run", TOY, cwd=folder, env=os.environ | {"PYTHONPATH": folder}))
 
 
 def start() -> None:

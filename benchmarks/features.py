@@ -88,24 +88,30 @@ def page() -> None:
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
 
-        def until_drawn(action: str, *given: str) -> float:
-            """By the page's own clock."""
-            drawn = "document.querySelector('body[data-ready]') && !document.querySelector('figure:not([data-drawn])')"
-            wait = f"do await new Promise(done => setTimeout(done)); while (!({drawn}));"
-            return tab.evaluate(
-                f"async name => {{ {action}; {wait} return (performance.now() - start) / 1e3 }}", *given
-            )
+        def until(condition: str, action: str = "", start: str = "performance.now()") -> float:
+            """Seconds by the page's own clock."""
+            wait = f"do await new Promise(done => setTimeout(done)); while (!({condition}));"
+            script = f"const start = {start}, get = (name) => document.querySelector(name); {action}; {wait}"
+            return tab.evaluate(f"async () => {{ {script} return (performance.now() - start) / 1e3 }}")
 
-        opened = []
+        def redrawn(part: str, action: str) -> float:
+            until(all_drawn)
+            figure = f"get('{part} figure[data-drawn]')"
+            return until(f"{figure} && {figure} !== old", f"const old = {figure}; {action}")
+
+        all_drawn, opened = "get('body[data-ready]') && !get('figure:not([data-drawn])')", []
         for _ in range(3):
             tab.goto("about:blank")
             tab.goto(REPORT.as_uri())
-            opened.append(until_drawn("const start = 0"))
-        now = "const start = performance.now();"
-        gene = f"{now} document.querySelectorAll('#gene-table tbody tr')[name].lastChild.click()"
-        stratum = f"{now} const box = document.querySelector('#stratum'); box.selectedIndex = name; box.onchange()"
-        clicks = {"a gene": gene, "another stratum": stratum}
-        times = {name: float(np.median([until_drawn(script, n) for n in "12345"])) for name, script in clicks.items()}
+            opened.append(until(all_drawn, start="0"))
+        clicks = {
+            "a gene": ("#gene", "get('#gene-table tbody tr:nth-child({}) td:last-child').click()"),
+            "another stratum": ("#volcano", "get('#stratum').selectedIndex = {}; get('#stratum').onchange()"),
+        }
+        times = {
+            name: float(np.median([redrawn(part, action.format(number)) for number in range(2, 9)]))
+            for name, (part, action) in clicks.items()
+        }
     show([{"MB": REPORT.stat().st_size / 1e6, "opens": min(opened), **times}])
 
 

@@ -17,18 +17,27 @@ class Projection:
         dense = basis.design.dense
         on_levels = level_sums(onto.codes, onto.levels, dense) / self._lengths[:, None]
         self._from_dense = np.hstack([on_levels.T, dense.T @ onto.dense])
+        self._dense_products = self._from_dense @ self._from_dense.T
 
     def shares(self, weights: Combinations) -> Floats:
         """For each combination, the share of its variance that the other design spans."""
-        coordinates = weights.dense @ self._from_dense
-        for owner, level, weight in zip(weights.owners, weights.levels, weights.weights, strict=True):
-            samples = self._basis.members[level]
-            coordinates[owner] += weight / len(samples) * self._of_indicator(samples)
-        return np.square(coordinates).sum(axis=1) / self._basis.variances(weights)
+        # |d + l|² = |d|² + l·(l + 2d), for the projections d of its dense part and l of its levels, which is sparse.
+        squares = np.einsum("cj,cj->c", weights.dense @ self._dense_products, weights.dense)
+        for row in np.flatnonzero(np.diff(weights.starts)):
+            own = slice(weights.starts[row], weights.starts[row + 1])
+            columns, found = self._of_levels(weights.levels[own], weights.weights[own])
+            squares[row] += found @ (found + 2 * weights.dense[row] @ self._from_dense[:, columns])
+        return np.maximum(squares, 0) / self._basis.variances(weights)
 
-    def _of_indicator(self, samples: Ints) -> Floats:
-        part = self._onto.of(samples)
-        return np.concatenate([part.sizes / self._lengths, part.dense.sum(axis=0)])
+    def _of_levels(self, levels: Ints, weights: Floats) -> tuple[Ints, Floats]:
+        """The other design's columns that a weighted sum of the levels' means touches, and its coordinates there."""
+        onto, sizes = self._onto, self._basis.sizes[levels]
+        samples = np.concatenate([self._basis.members[level] for level in levels])
+        values = np.repeat(weights / sizes, sizes)
+        codes, places = np.unique(onto.codes[samples], return_inverse=True)
+        sums, codes = np.bincount(places, values)[codes >= 0], codes[codes >= 0]
+        columns = np.concatenate([codes, np.arange(onto.levels, onto.columns)])
+        return columns, np.concatenate([sums / self._lengths[codes], values @ onto.dense[samples]])
 
 
 def model_of(matrix: ModelMatrix, rows: Ints, variables: frozenset[str]) -> Basis:
