@@ -63,6 +63,7 @@ def report_text(fit: FitTables) -> str:
     results = dict(zip(ranked, map(set_aside, result_blocks(ranked, MOST_COMPARISONS)), strict=True))
     notices, answers = notice_groups(whole), list(answer_sections(whole, in_full))
     budget, colour = Budget(min(DISPERSIONS_IN_A_CHART, DISPERSIONS_IN_ALL // len(strata))), whole.sample_colour()
+    whole.rows("genes", strata[0].key)  # once, before each thread would compute the table for itself
     figures = ordered_map(lambda one: [one.pca(colour), *_model_figures(one, budget)], strata)
     diagnostics = {one.name: drawings.figures(own) for one, own in zip(strata, figures, strict=True)}
     content = {
