@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tomli_w
 from running import PEERS, best, main, output, required, seconds, show
-from simulated import WORK, Study, atlas, study
+from simulated import TREATED, WORK, Study, atlas, study
 from speed import job
 
 import pbframe as pb
@@ -34,7 +34,7 @@ def stored(made: Study) -> Path:
 
 def whole() -> None:
     """The two take turns, so that both meet the machine in the same state."""
-    design = pb.DesignSpec("~ age + condition", contrast=pb.versus("condition", "treated", "control"))
+    design = pb.DesignSpec("~ age + condition", contrast=TREATED)
     spec = spec_file(design, cells={"counts": atlas().name}, pseudobulk={"sample": "donor", "by": "cell_type"})
     commands = {
         "`pbframe run`": (*PBFRAME, "run", spec, "--out", WORK / "results"),

@@ -28,6 +28,10 @@ def typed(counts: np.ndarray, sheet: pl.DataFrame, size: int, rng: Rng) -> Study
     return Study(counts[kept][:, genes], {name: values[kept] for name, values in columns.items()}, by="cell_type")
 
 
+def of_size(counts: np.ndarray, size: int, rng: Rng) -> Study:
+    return Study(rng.permutation(counts)[: 2 * size], {"condition": conditions(halves(rng, 2 * size))})
+
+
 def with_effects(study: Study, log2_fc: np.ndarray, rng: Rng) -> Study:
     return study._replace(counts=thinned(rng, study.counts, study.columns["condition"] == "treated", log2_fc))
 
@@ -104,7 +108,7 @@ def gene_sets() -> None:
 
     def one_split(counts: np.ndarray, size: int, rng: Rng) -> dict[str, float]:
         """Half of the genes of five sets fall by a fifth. Other sets share some of them, so there is no fdp."""
-        study = Study(rng.permutation(counts)[: 2 * size], {"condition": conditions(halves(rng, 2 * size))})
+        study = of_size(counts, size, rng)
         is_changed = rng.permutation(len(members)) < 5
         log2_fc = np.log2(0.8) * members[is_changed].any(axis=0) * halves(rng, len(names))
         tables = (one.fit().gene_sets(sets).sort("gene_set") for one in (study, with_effects(study, log2_fc, rng)))
@@ -122,9 +126,6 @@ def gene_sets() -> None:
 
 def power() -> None:
     """What a pilot of eight donors predicts for a log2 fold change of a half, and what thinning shows."""
-
-    def of_size(counts: np.ndarray, size: int, rng: Rng) -> Study:
-        return Study(rng.permutation(counts)[: 2 * size], {"condition": conditions(halves(rng, 2 * size))})
 
     rows = []
     for name in ("onek1k_cd4nc", "onek1k_cd14mono"):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from public_data import LARGE_TYPES, codes, cohort, kang_sums, nuclei, samples, zhao
 from running import main, options, peer, show
-from simulated import Study, conditions, labels
+from simulated import TREATED, Study, conditions, labels
 from splits import Rng, errors, mean_over, thinned, true_effects
 
 import pbframe as pb
@@ -79,7 +79,7 @@ def single_cell() -> None:
 
 
 def held_out() -> None:
-    """No setting of the default was chosen on these."""
+    """These were not among the cases that the default was tuned on."""
     hearts, tumours = samples("kuppe_heart_pseudobulk"), samples("breast_pbmc_pseudobulk")
     kinds = {kind: hearts.filter(cell_type=kind).regroup("patient").sums().counts for kind in ("CM", "Endo")}
     helpers = tumours.filter(pl.col("cell_type").str.starts_with("CD4+_Tcm"), pl.col("donor").is_not_null())
@@ -159,7 +159,7 @@ def several_samples() -> None:
         return paired(np.vstack(parts.transpose(0, 2, 1)), np.arange(36) // 3, formula)
 
     def summed_first(study: Study) -> np.ndarray:
-        fit = pb.DesignSpec("~ donor + condition", contrast=pb.versus("condition", "treated", "control")).fit
+        fit = pb.DesignSpec("~ donor + condition", contrast=TREATED).fit
         return fit(study.bulk().regroup(["donor", "condition"])).results["p_adj", "log2_fc"].to_numpy().T
 
     cases = {

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pbframe.design.model_matrix.basis import places_by_code
 from pbframe.design.strata import Stratum
 from pbframe.fitting.columns import COMPONENTS
 from pbframe.fitting.stratum_fit import StratumFit
@@ -93,10 +94,10 @@ def _noisy_groups(stratum: Stratum, scale: Floats) -> list[NoisyGroup]:
         if name == stratum.all_units.name:
             continue
         codes = stratum.matrix.encoded[coder][stratum.rows]
-        sizes = np.bincount(codes[known], minlength=1)
-        ranks_by_level = np.split(np.argsort(codes[ascending], kind="stable"), np.cumsum(sizes)[:-1])
-        for code in np.flatnonzero((sizes >= FEWEST_IN_A_NOISY_GROUP) & (sizes <= len(known) - 2)):
-            ranks, rest = ranks_by_level[code], len(known) - sizes[code]
+        for code, ranks in enumerate(places_by_code(codes[ascending], len(coder.levels))):
+            rest = len(known) - len(ranks)
+            if len(ranks) < FEWEST_IN_A_NOISY_GROUP or rest < 2:
+                continue
             # Ranks among the rest, turned into ranks among all: a screen has too many levels to sort the rest of each.
             wanted = np.array([rest // 2, rest - 1 - rest // 4])
             median, upper = ordered[wanted + (ranks - np.arange(len(ranks))).searchsorted(wanted, "right")]
